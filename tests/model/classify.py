@@ -1,0 +1,87 @@
+"""Rules and the cascade of settings."""
+
+from model.clock import INF, micros
+from model.wall import is_between
+
+
+def listed(value):
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def folded(policy, text):
+    return text.casefold() if text is not None and policy.get("ignore_case") else text
+
+
+def shares_a_value(policy, wanted, given):
+    return bool({folded(policy, text) for text in listed(wanted)} & {folded(policy, text) for text in listed(given)})
+
+
+def matches(world, match, ticket):
+    def holds(key, wanted):
+        if key == "between":
+            return is_between(wanted, ticket.submitted_us + world.wall_offset_us)
+        if key == "tags":
+            tags = ticket.request.get("tags", {})
+            return all(shares_a_value(world.policy, values, tags.get(name)) for name, values in wanted.items())
+        return shares_a_value(world.policy, wanted, ticket.request.get(key))
+
+    return all(holds(key, wanted) for key, wanted in match.items())
+
+
+def first_set(layers, name, default=None):
+    return next((layer[name] for layer in layers if name in layer), default)
+
+
+def classify(world, ticket):
+    """Finds a ticket's rules and home. Its priority is settled only the first time."""
+    policy = world.policy
+
+    def is_unknown(key, value):
+        if key == "group":
+            return not world.group_spec(value)
+        return key in ("send_to", "fallback", "rerun") and value != "" and value not in policy["pools"]
+
+    ticket.overrides = {key: value for key, value in ticket.request.items() if not is_unknown(key, value)}
+    ticket.rules = [rule for rule in policy.get("rules", []) if matches(world, rule["match"], ticket)]
+    default_group = policy.get("default_group", next(iter(policy["pools"])))
+    ticket.group = first_set([ticket.overrides, *ticket.rules], "group", default_group)
+    if ticket.priority is None:
+        ticket.priority = setting(world, ticket, home_pool(world, ticket), "priority", 3)
+
+
+def home_pool(world, ticket):
+    return world.pools[world.group_spec(ticket.group)["pool"]]
+
+
+def is_guest(world, ticket, pool):
+    return world.group_spec(ticket.group).get("pool") != pool.name
+
+
+def setting(world, ticket, pool, name, default=None):
+    """A setting as it cascades for this ticket in that pool."""
+    group = {} if is_guest(world, ticket, pool) else world.group_spec(ticket.group)
+    return first_set([ticket.overrides, *ticket.rules, group, pool.spec], name, default)
+
+
+def timeout_us(world, ticket, pool, name):
+    at_home = setting(world, ticket, home_pool(world, ticket), name, INF)
+    return micros(setting(world, ticket, pool, name, at_home))
+
+
+def is_pinned(world, ticket, pool):
+    """Whether it is pinned at home or in that pool."""
+    return any(setting(world, ticket, place, "pinned", False) for place in (home_pool(world, ticket), pool))
+
+
+def counted_group(world, ticket):
+    return ticket.pool if is_guest(world, ticket, world.pools[ticket.pool]) else ticket.group
+
+
+def key_of(world, ticket):
+    """The ticket's value of its group's `per` key. In a group without `per`, all share the key None."""
+    per = world.group_spec(counted_group(world, ticket)).get("per")
+    if per is None:
+        return None
+    if per["key"].startswith("tags."):
+        return folded(world.policy, ticket.request.get("tags", {}).get(per["key"].removeprefix("tags.")))
+    return folded(world.policy, ticket.request.get(per["key"]))

@@ -1,0 +1,152 @@
+"""What the model remembers. A `spec` is a table of the policy, exactly as it was given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from model.clock import INF, seconds
+
+
+@dataclass(eq=False)
+class Ticket:
+    id: int
+    request: dict
+    submitted_us: int
+    why_queued: Callable = field(repr=False)
+    state: str = "queued"
+    why: str | None = None  # the reason in any state but queued
+
+    overrides: dict = field(default_factory=dict)  # the request, less the names that the policy lacks
+    rules: list = field(default_factory=list)  # the rules that match it
+    group: str | None = None
+    priority: int | None = None
+
+    pool: str | None = None
+    route: str = "home"
+    moved_because: str | None = None
+    fell_back: bool = False
+
+    need: int = 0  # on each node while it waits, and in all once it runs
+    granted: int = 0
+    nodes: dict = field(default_factory=dict)
+    max_grant: float = INF
+    rerun_pool: str = ""
+
+    queue_deadline_us: float = INF
+    run_timeout_us: float = INF
+    lease_us: float = INF
+    renewed_us: int | None = None
+    fate: str | None = None  # the reason of a timer that is set for the present instant
+
+    started_us: int | None = None
+    ended_us: int | None = None
+    ended_by_host: bool = False
+    rerun: "Ticket | None" = None
+    rerun_of: "Ticket | None" = None
+    unit_us: int = 0
+    bill: float = 0.0
+
+    @property
+    def reason(self):
+        return self.why_queued(self) if self.state == "queued" else self.why
+
+    @property
+    def node(self):
+        return next(iter(self.nodes)) if len(self.nodes) == 1 else None
+
+    @property
+    def submitted(self):
+        return seconds(self.submitted_us)
+
+    @property
+    def started(self):
+        return seconds(self.started_us)
+
+    @property
+    def ended(self):
+        return seconds(self.ended_us)
+
+
+@dataclass(eq=False)
+class Pool:
+    """A pool, or a replica if it has a `parent`."""
+
+    name: str
+    spec: dict
+    parent: "Pool | None" = None
+    number: int = 0
+    replicas: list = field(default_factory=list)
+    dropped: bool = False
+
+    by_hand: str = "resume"
+    drained_nodes: set = field(default_factory=set)
+    readings: dict = field(default_factory=dict)  # by (node or None, gauge)
+
+    # As of the last look at the calendar.
+    in_plan: bool = True
+    in_lead_time: bool = False
+    plan_review_wall_us: float = INF
+    day_end_wall_us: float = INF
+
+    # As of the last review.
+    serving: bool = False
+    spent: bool = False
+    open: bool = False
+    phase: str = "down"
+
+    ready_us: float = INF  # when a start or a waking ends
+    start_fails: bool = False  # whether reaching `ready_us` means that the host is too late
+    idle_end_us: float = INF
+    backoff_end_us: float = INF
+    failures: int = 0
+
+    up_since_us: int = 0
+    up_us: int = 0
+    hourly_bill: float = 0.0
+    budget_unit_us: int = 0
+
+
+class Event(NamedTuple):
+    kind: str
+    time: float
+    pool: str
+    ticket: Ticket | None
+
+
+@dataclass(eq=False)
+class World:
+    policy: dict
+    now_us: int | None = None
+    wall_offset_us: int = 0
+    pools: dict = field(default_factory=dict)  # replicas too, in the order first named
+    tickets: list = field(default_factory=list)
+    live: list = field(default_factory=list)  # in order of submission
+    offloads: dict = field(default_factory=dict)  # (counter, cursor), by the place where `offload` is written
+    events: list = field(default_factory=list)
+
+    @property
+    def wall_us(self):
+        return self.now_us + self.wall_offset_us
+
+    def group_spec(self, name):
+        """A pool's own group has no limits or settings, and neither has a group that is gone."""
+        if name in self.policy["pools"]:
+            return {"pool": name}
+        return self.policy.get("groups", {}).get(name, {})
+
+    def main_pools(self):
+        return [pool for pool in self.pools.values() if pool.parent is None]
+
+    def running(self, pool):
+        return [ticket for ticket in self.live if ticket.pool == pool.name and ticket.state != "queued"]
+
+    def waiters(self, pool):
+        """A waiter that a new policy has made too large is in no queue."""
+        queued = [ticket for ticket in self.live if ticket.pool == pool.name and ticket.state == "queued"]
+        return [ticket for ticket in queued if ticket.fate != "too_large"]
+
+    def tell_pool(self, kind, pool):
+        self.events.append(Event(kind, seconds(self.now_us), pool.name, None))
+
+    def tell(self, kind, ticket):
+        self.events.append(Event(kind, seconds(self.now_us), ticket.pool, ticket))
