@@ -90,7 +90,7 @@ def test_stepping_finishes_work_of_zero_duration_between_two_timers():
 
 def test_stepping_changes_nothing_where_a_host_can_keep_the_order():
     cases = [log_case(seed) for seed in DEFAULT_SEEDS[:120]]
-    plain = [case for case in cases if all(row["duration"] and "resize_to" not in row for row in case["rows"])]
+    plain = [case for case in cases if all(row["duration"] for row in case["rows"])]
     plain = [case for case in plain if not any("started" in row for row in case["rows"])]  # these may be overdue
     assert len(plain) > 30
     for case in plain:

@@ -141,9 +141,10 @@ def waiting_reason(world, ticket):
 def growth_overtakes(world, ticket, pool, takes_shared):
     own, held, queue = claim_of(world, ticket), held_in(world, pool), queue_of(world, pool)
     if "nodes" in pool.spec:
-        firsts = list(nodes.waiters_that_count(world, pool, queue))
+        firsts, unstopped = nodes.firsts_of_keys(world, pool, queue), nodes.firsts_of_groups(world, pool, queue)
     else:
         firsts = [first.ticket for first in first_waiters(world, pool, queue) if first.reach != "key"]
+        unstopped = [first for first in firsts if not group_stop(world, held, claim_of(world, first))]
 
     def is_overtaken(waiter):
         claim = nodes.starting_claim(world, waiter, pool)
@@ -151,7 +152,7 @@ def growth_overtakes(world, ticket, pool, takes_shared):
             return False
         if claim.group == own.group:
             return waiter in firsts or ("per" in world.group_spec(own.group) and claim.key == own.key)
-        return waiter in firsts and not group_stop(world, held, claim) and (takes_shared or "nodes" in pool.spec)
+        return waiter in unstopped and (takes_shared or "nodes" in pool.spec)
 
     return any(is_overtaken(waiter) for waiter in queue)
 

@@ -1,7 +1,7 @@
 """A new policy, and a restart."""
 
-from model import engine, pools
-from model.classify import classify, home_pool, is_guest
+from model import engine, pools, size
+from model.classify import classify, find_rules, home_pool, is_guest, setting
 from model.clock import INF, micros, unit_micros
 from model.limits import passes_queue_limit
 from model.nodes import is_too_large
@@ -20,7 +20,8 @@ def adopt(world, policy):
     for pool in world.main_pools():
         pool.dropped = pool.name not in policy["pools"]
         watermarks = pool.spec.get("watermarks", {})
-        pool.readings = {(node, gauge): value for (node, gauge), value in pool.readings.items() if gauge in watermarks}
+        places = () if pool.dropped else (None, *pool.spec.get("nodes", {}))
+        pool.readings = {at: value for at, value in pool.readings.items() if at[0] in places and at[1] in watermarks}
         if "scale" not in pool.spec:
             pool.backoff_end_us, pool.failures = INF, 0
         for replica in pool.replicas:
@@ -35,6 +36,10 @@ def reconfigure(world, policy):
     waiters = [ticket for ticket in world.live if ticket.state == "queued"]
     at_home = [ticket for ticket in waiters if not is_guest(world, ticket, world.pools[ticket.pool])]
     adopt(world, policy)
+    for ticket in world.live:
+        if ticket not in waiters:
+            find_rules(world, ticket)
+            ticket.max_grant = size.max_grant(world, ticket, world.pools[ticket.pool])
     for ticket in waiters:
         classify(world, ticket)
         was_in = world.pools[ticket.pool]
@@ -85,7 +90,8 @@ def restore_one(world, entry, submitted_us):
     if "granted" in entry:
         elapsed_us = micros(entry.get("elapsed", 0))
         ticket.state, ticket.started_us, ticket.renewed_us = "running", world.now_us - elapsed_us, world.now_us
-        ticket.need = ticket.granted = entry["granted"]
+        tops_up = setting(world, ticket, pool, "top_up", False) and "nodes" not in pool.spec
+        ticket.need, ticket.granted = min(ticket.need if tops_up else INF, entry["granted"]), entry["granted"]
         ticket.nodes = {node: ticket.granted // len(entry["nodes"]) for node in entry.get("nodes", [])}
         ticket.unit_us = ticket.granted * elapsed_us
         if pool.phase != "up":

@@ -32,8 +32,7 @@ def first_set(layers, name, default=None):
     return next((layer[name] for layer in layers if name in layer), default)
 
 
-def classify(world, ticket):
-    """Finds a ticket's rules and home. Its priority is settled only the first time."""
+def find_rules(world, ticket):
     policy = world.policy
 
     def is_unknown(key, value):
@@ -43,8 +42,17 @@ def classify(world, ticket):
 
     ticket.overrides = {key: value for key, value in ticket.request.items() if not is_unknown(key, value)}
     ticket.rules = [rule for rule in policy.get("rules", []) if matches(world, rule["match"], ticket)]
-    default_group = policy.get("default_group", next(iter(policy["pools"])))
-    ticket.group = first_set([ticket.overrides, *ticket.rules], "group", default_group)
+
+
+def home_by_rules(world, ticket):
+    default_group = world.policy.get("default_group", next(iter(world.policy["pools"])))
+    return first_set([ticket.overrides, *ticket.rules], "group", default_group)
+
+
+def classify(world, ticket):
+    """Finds a ticket's rules and home. Its priority is settled only the first time."""
+    find_rules(world, ticket)
+    ticket.group = home_by_rules(world, ticket)
     if ticket.priority is None:
         ticket.priority = setting(world, ticket, home_pool(world, ticket), "priority", 3)
 

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from model import admit, billing, pools, scale, size, status
-from model.classify import classify, home_pool, is_pinned, setting, timeout_us
+from model.classify import classify, home_by_rules, home_pool, is_pinned, setting, timeout_us
 from model.clock import INF
 from model.limits import passes_queue_limit
 from model.nodes import is_too_large
@@ -177,6 +177,8 @@ def end_by_host(world, ticket, call, reason=None):
 
 def rerun(world, ticket):
     again = new_ticket(world, ticket.request, world.now_us)
+    again.overrides, again.rules = ticket.overrides, ticket.rules
+    again.group = ticket.group if world.group_spec(ticket.group) else home_by_rules(world, ticket)
     if ticket.rerun_of is None and status.takes(world, again, ticket.rerun_pool):
         again.priority, again.rerun_of, ticket.rerun = ticket.priority, ticket, again
         enrol(world, again)

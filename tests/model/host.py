@@ -2,7 +2,7 @@
 
 The host watches its tickets rather than the events, because collecting events fires timers. With a `SteppedScheduler`
 it follows a replay's order within an instant exactly. With the public calls it cannot finish work of zero duration
-between two timers, nor resize before them.
+between two timers.
 """
 
 from dataclasses import dataclass

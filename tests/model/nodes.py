@@ -64,39 +64,50 @@ def choose_nodes(world, ticket, pool, held_back=()):
     return sorted(free, key=lambda node: load(world, pool, node))[:1]
 
 
-def waiters_that_count(world, pool, queue):
-    """Of the waiters that need the same nodes, a group's first that its key neither stops nor holds back."""
-    held = held_in(world, pool)
-    stopped_keys, seen_in_key, seen_in_group = set(), set(), set()
-    for ticket in queue:
+def target_of(world, ticket, pool):
+    """What a waiter asks for: every node, its own, or any of those that are large enough."""
+    if spreads(world, ticket, pool):
+        return ()
+    return own_node(world, ticket, pool) or tuple(
+        node for node in pool.spec["nodes"] if holds(pool, node, [ticket.need])
+    )
+
+
+def firsts_of_targets(world, pool, waiters, owner_of, stops):
+    """Each owner's first waiter for each target, up to the first of them that the owner's limits stop."""
+    held, stopped, seen = held_in(world, pool), set(), set()
+    for ticket in waiters:
         claim = starting_claim(world, ticket, pool)
-        key, needed = (claim.group, claim.key), tuple(needed_nodes(world, ticket, pool))
-        if key in stopped_keys or (key, needed) in seen_in_key:
-            continue
-        seen_in_key.add((key, needed))
-        if key_stop(world, held, claim):
-            stopped_keys.add(key)
-        elif (claim.group, needed) not in seen_in_group:
-            seen_in_group.add((claim.group, needed))
-            yield ticket
+        owner, target = owner_of(claim), target_of(world, ticket, pool)
+        if owner not in stopped and (owner, target) not in seen:
+            seen.add((owner, target))
+            if stops(world, held, claim):
+                stopped.add(owner)
+            else:
+                yield ticket
+
+
+def firsts_of_keys(world, pool, queue):
+    return list(firsts_of_targets(world, pool, queue, lambda claim: (claim.group, claim.key), key_stop))
+
+
+def firsts_of_groups(world, pool, queue):
+    return list(
+        firsts_of_targets(world, pool, firsts_of_keys(world, pool, queue), lambda claim: claim.group, group_stop)
+    )
 
 
 def next_on_nodes(world, pool, queue):
     """The next waiter to start and its nodes, or None."""
-    held = held_in(world, pool)
-    held_groups, held_nodes = set(), set()
-    for ticket in waiters_that_count(world, pool, queue):
-        claim = starting_claim(world, ticket, pool)
-        if claim.group in held_groups:
+    held, held_nodes = held_in(world, pool), set()
+    for ticket in firsts_of_targets(
+        world, pool, firsts_of_groups(world, pool, queue), lambda _: pool, lambda *_: False
+    ):
+        if not has_open_node(world, ticket, pool):
             continue
-        if group_stop(world, held, claim):
-            held_groups.add(claim.group)
-        elif not has_open_node(world, ticket, pool):
-            continue
-        elif pool_stop(world, pool, held, claim):
+        if pool_stop(world, pool, held, starting_claim(world, ticket, pool)):
             return None
-        elif chosen := choose_nodes(world, ticket, pool, held_nodes):
+        if chosen := choose_nodes(world, ticket, pool, held_nodes):
             return ticket, chosen
-        else:
-            held_nodes.update(needed_nodes(world, ticket, pool))
+        held_nodes.update(needed_nodes(world, ticket, pool))
     return None

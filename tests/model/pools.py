@@ -81,8 +81,11 @@ def end_replica_start(world, replica, succeeded):
 
 
 def read_calendar(world, pool):
+    was_in_plan = pool.in_plan
     pool.in_plan, pool.in_lead_time, pool.plan_review_wall_us = wall.read_plan(pool.spec, world.wall_us)
-    if "budget" not in pool.spec:
+    if was_in_plan and pool.by_hand == "drain" and plan_stops(pool):
+        stop_work(world, pool)
+    if "budget" not in pool.spec or pool.dropped:
         pool.budget_unit_us, pool.day_end_wall_us = 0, INF
     elif pool.day_end_wall_us == INF or pool.day_end_wall_us <= world.wall_us:
         pool.budget_unit_us, pool.day_end_wall_us = 0, wall.end_of_day(world.wall_us, wall.zone_of(pool.spec))
@@ -126,18 +129,21 @@ def review(world, pool, by_timer=False):
     set_fates(world, pool)
 
 
-def stops_work(pool):
-    plan_stops = not pool.in_plan and pool.spec["plan"].get("at_close") == "stop" and not pool.dropped
-    return pool.by_hand == "pause" or (plan_stops and pool.by_hand != "open")
+def plan_stops(pool):
+    return not pool.in_plan and pool.spec["plan"].get("at_close") == "stop" and not pool.dropped
+
+
+def stop_work(world, pool):
+    for member in (pool, *pool.replicas):
+        for ticket in world.running(member):
+            if ticket.state == "running":
+                ticket.fate = "pool_closed"
 
 
 def set_fates(world, pool):
     """Gives a timer for this instant to each request that the pool's state stops, refuses or sends home."""
-    if stops_work(pool):
-        for member in (pool, *pool.replicas):
-            for ticket in world.running(member):
-                if ticket.state == "running":
-                    ticket.fate = "pool_closed"
+    if pool.by_hand == "pause" or (pool.by_hand == "resume" and plan_stops(pool)):
+        stop_work(world, pool)
     for ticket in world.waiters(pool):
         if ticket.fate is not None:
             continue

@@ -77,7 +77,7 @@ class Scheduler:
         return ticket in self.world.live
 
     def resize(self, ticket, units, now):
-        self._catch_up(now)
+        self._reach(now)
         return engine.resize(self.world, ticket, units)
 
     def advance(self, now):

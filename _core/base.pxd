@@ -1,0 +1,65 @@
+# Whole numbers, the values that stand for "none", and arithmetic that cannot overflow.
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+
+ctypedef uint8_t u8
+ctypedef int32_t i32
+ctypedef uint32_t u32
+ctypedef int64_t i64
+ctypedef uint64_t u64
+
+cdef extern from "<stdint.h>":
+    const i64 UNLIMITED "INT64_MAX"
+    const i64 NEVER "INT64_MAX"
+    const i64 ABSENT "INT64_MIN"
+    const i32 MAX_INDEX "INT32_MAX"
+
+cdef extern from *:
+    """
+    #define FOREBAY_SECOND_US 1e6
+    #define FOREBAY_DAY_US INT64_C(86400000000)
+    #define FOREBAY_LAST_US INT64_C(1000000000000000000)
+    #ifdef _MSC_VER
+    #include <intrin.h>
+    static int forebay_highest_bit(uint64_t bits) { unsigned long at; _BitScanReverse64(&at, bits); return (int)at; }
+    #else
+    #define forebay_highest_bit(bits) (63 - __builtin_clzll(bits))
+    #endif
+    """
+    const double SECOND_US "FOREBAY_SECOND_US"
+    const i64 DAY_US "FOREBAY_DAY_US"
+    const i64 LAST_US "FOREBAY_LAST_US"  # the latest time and the longest duration; a few of these add up safely
+    int highest_bit "forebay_highest_bit"(u64 bits) noexcept nogil
+
+cdef enum:
+    NONE = -1  # no index or code
+
+
+cdef inline i64 add_capped(i64 a, i64 b) noexcept nogil:
+    # For b >= 0. So a time plus NEVER is NEVER.
+    return UNLIMITED if b == UNLIMITED or a > UNLIMITED - b else a + b
+
+
+cdef inline i64 times_capped(i64 a, i64 b) noexcept nogil:
+    # For a, b >= 0.
+    return UNLIMITED if (a | b) >> 31 and b and a > UNLIMITED // b else a * b
+
+
+cdef inline i64 floor_divide(i64 a, i64 b) noexcept nogil:
+    return a // b - (a % b < 0)
+
+
+cdef inline u64 product_high(u64 a, u64 b) noexcept nogil:
+    cdef u64 a_low = <u32>a, b_low = <u32>b
+    cdef u64 middle = (a >> 32) * b_low + (a_low * b_low >> 32)
+    return (a >> 32) * (b >> 32) + (middle >> 32) + ((a_low * (b >> 32) + <u32>middle) >> 32)
+
+
+cdef inline int compare_ratios(u64 a, u64 a_over, u64 b, u64 b_over) noexcept nogil:
+    # The sign of a / a_over - b / b_over, exactly.
+    cdef u64 left = 0, right = 0
+    if (a | a_over | b | b_over) >> 32:
+        left, right = product_high(a, b_over), product_high(b, a_over)
+    if left == right:
+        left, right = a * b_over, b * a_over
+    return (left > right) - (left < right)

@@ -1,0 +1,96 @@
+# `Scheduler.submit`. It reads its keywords straight from the call, so it costs by those given, not by all it takes.
+
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from cpython.type cimport PyType_Modified
+
+from base cimport NONE, i64, u64
+
+from forebay.errors import InputTypeError, suggest
+
+cdef extern from "Python.h":
+    ctypedef object (*PyCFunction)(object, object)
+    ctypedef struct PyMethodDef:
+        const char* ml_name
+        PyCFunction ml_meth
+        int ml_flags
+        const char* ml_doc
+    enum:
+        METH_FASTCALL
+        METH_KEYWORDS
+    object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)
+
+cdef struct Given:  # borrowed from the caller
+    u64 places
+    int count
+    PyObject* values[KEYWORD_COUNT]
+
+
+cdef inline int note(Given* given, name, PyObject* value) except -1:
+    cdef int place
+    found = KEYWORD_PLACES.get(name)
+    if found is None:
+        raise InputTypeError(f"{name}: unknown keyword{suggest(name, KEYWORDS)}")
+    place = found
+    if <object>value is not None and not (given.places >> place) & 1U:
+        given.places |= (<u64>1) << place
+        given.values[place] = value
+        given.count += 1
+    return 0
+
+
+cdef inline Ticket drafted(Scheduler scheduler, const Given* given):
+    # A ticket with checked keywords and no request yet.
+    cdef Ticket ticket = Ticket.__new__(Ticket)
+    cdef u64 places = given.places
+    cdef int position, place
+    if given.count > 2:
+        ticket.others = [None] * (given.count - 2)
+    for position in range(given.count):
+        place, places = lowest_bit(places), places & (places - 1)
+        value = checked(KEYWORD_NAMES[place], KEYWORD_KINDS[place], <object>given.values[place])
+        if position == 0:
+            ticket.first = value
+        elif position == 1:
+            ticket.second = value
+        else:
+            ticket.others[position - 2] = value
+    ticket.owner, ticket.index, ticket.given = scheduler, NONE, given.places
+    return ticket
+
+
+cdef object submit(Scheduler scheduler, PyObject** arguments, Py_ssize_t positional, PyObject* names):
+    cdef PyObject* now = arguments[0] if positional == 1 else NULL
+    cdef Py_ssize_t at
+    cdef Given given
+    cdef i64 now_us
+    given.places = given.count = 0
+    for at in range(0 if names == NULL else PyTuple_GET_SIZE(<object>names)):
+        name = <object>PyTuple_GET_ITEM(<object>names, at)
+        if now == NULL and name == "now":
+            now = arguments[positional + at]
+        else:
+            note(&given, name, arguments[positional + at])
+    if now == NULL or positional > 1:
+        raise InputTypeError("submit takes `now`, then keywords")
+    now_us = checked_time("now", <object>now)
+    return scheduler.submit_ticket(drafted(scheduler, &given), now_us)
+
+
+def draft(Scheduler scheduler not None, dict keywords not None):
+    """A ticket for `Scheduler._restore` to take over."""
+    cdef list items = list(keywords.items())
+    cdef Given given
+    given.places = given.count = 0
+    for name, value in items:
+        note(&given, name, <PyObject*>value)
+    return drafted(scheduler, &given)
+
+
+cdef bytes SUBMIT_DOC = (
+    f"submit($self, /, now, *, {', '.join([f'{name}=None' for name in KEYWORDS])})\n--\n\n"
+    "Returns a ticket that is running, queued or already refused."
+).encode()
+cdef PyMethodDef SUBMIT = PyMethodDef(b"submit", <PyCFunction><void*>submit, METH_FASTCALL | METH_KEYWORDS, SUBMIT_DOC)
+(<dict>(<PyTypeObject*>Scheduler).tp_dict)["submit"] = PyDescr_NewMethod(<PyTypeObject*>Scheduler, &SUBMIT)
+PyType_Modified(Scheduler)

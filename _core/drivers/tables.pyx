@@ -1,0 +1,96 @@
+# A policy's layout, copied into the engine's records.
+
+cimport cython
+
+from base cimport NONE, i32
+from engine cimport tables as spec
+
+from forebay.errors import InputError, suggest
+
+
+@cython.final
+cdef class Tables:
+    """The engine's form of a `forebay.tables.Layout`."""
+
+    cdef spec.Tables c
+    cdef readonly object layout
+    cdef list buffers
+    # What a scheduler looks up for each request.
+    cdef list pool_names
+    cdef list group_names
+    cdef list node_names
+    cdef tuple codes  # a dict for each of GROUP_NAME, POOL_NAME and NODE_NAME
+    cdef list terms   # a dict for each attribute and for roles, then a dict of dicts for tags
+    cdef list key_sources
+    cdef bint ignore_case
+
+    def __cinit__(self, layout):
+        self.layout, self.buffers = layout, []
+        self.pool_names, self.group_names, self.node_names = layout.pool_names, layout.group_names, layout.node_names
+        self.codes = (layout.group_codes, layout.pool_codes, layout.node_name_codes)
+        self.terms = [layout.rules.terms[name] for name in KEYWORD_NAMES[:TAGS]] + [layout.rules.tag_terms]
+        self.key_sources = [
+            (TAGS, key.removeprefix("tags.")) if key.startswith("tags.") else (KEYWORD_PLACES[key], None)
+            for key in layout.key_sources
+        ]
+        self.ignore_case = layout.policy.ignore_case
+        records = layout.records
+        self.c.pools = copied(self, <spec.PoolSpec*>NULL, records.pools)
+        self.c.groups = copied(self, <spec.GroupSpec*>NULL, records.groups)
+        self.c.nodes = copied(self, <spec.NodeSpec*>NULL, records.nodes)
+        self.c.gauges = copied(self, <spec.GaugeSpec*>NULL, records.gauges)
+        self.c.offloads = copied(self, <spec.OffloadSpec*>NULL, records.offloads)
+        self.c.diverts = copied(self, <spec.DivertSpec*>NULL, records.diverts)
+        self.c.sizes = copied(self, <spec.SizeSpec*>NULL, records.sizes)
+        self.c.windows = copied(self, <spec.WindowSpec*>NULL, records.windows)
+        self.c.offsets = copied(self, <spec.OffsetSpec*>NULL, records.offsets)
+        self.c.rules = copied(self, <spec.RuleSpec*>NULL, records.rules)
+        self.c.conditions = copied(self, <spec.Span*>NULL, records.conditions)
+        self.c.postings = copied(self, <spec.Span*>NULL, records.postings)
+        self.c.members = copied(self, <i32*>NULL, records.members)
+        self.c.unposted = layout.rules.unposted
+        self.c.pool_count, self.c.group_count = len(records.pools), len(records.groups)
+        self.c.node_count, self.c.gauge_count = len(records.nodes), len(records.gauges)
+        self.c.offload_count, self.c.rule_count = len(records.offloads), len(records.rules)
+        self.c.default_group = layout.group_codes[layout.policy.default_group]
+        self.c.most_nodes, self.c.most_replicas = layout.most_nodes, layout.most_replicas
+        self.c.has_keys = len(layout.key_sources) > 0
+
+    cdef i32 code_of(self, int place, name, bint strict) except -3:
+        # The code of a name that a request gives. One that the policy lacks is an error, or else -2.
+        cdef int kind = KEYWORD_KINDS[place]
+        cdef dict codes = self.codes[kind - GROUP_NAME]
+        code = codes.get(name)
+        if code is not None:
+            return code
+        if kind == POOL_NAME and not name:
+            return NONE
+        if strict:
+            raise InputError(f"{KEYWORD_NAMES[place]}: unknown {KINDS[kind]} {name!r}{suggest(name, codes)}")
+        return -2
+
+
+ctypedef fused Record:
+    spec.PoolSpec
+    spec.GroupSpec
+    spec.NodeSpec
+    spec.GaugeSpec
+    spec.OffloadSpec
+    spec.DivertSpec
+    spec.SizeSpec
+    spec.WindowSpec
+    spec.OffsetSpec
+    spec.RuleSpec
+    spec.Span
+    i32
+
+
+cdef Record* copied(Tables owner, Record* array, list records) except NULL:
+    # `array` only chooses the type. Cython turns each dict into a struct, and checks every key and number.
+    cdef bytearray buffer = bytearray(len(records) * sizeof(Record) + 1)
+    cdef Py_ssize_t at
+    owner.buffers.append(buffer)
+    array = <Record*><char*>buffer
+    for at, record in enumerate(records):
+        array[at] = record
+    return array

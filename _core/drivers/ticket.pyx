@@ -1,0 +1,344 @@
+# A request's handle. While the request is live the ticket reads the engine; when it ends the ticket takes a copy.
+
+cimport cython
+
+from base cimport NEVER, NONE, SECOND_US, highest_bit, i32, i64, u64
+from codes cimport OVER_BUDGET, QUEUED, REJECTED, TIMED_OUT, TOO_LARGE
+from engine.calendar cimport next_midnight
+from engine.classify cimport classify
+from engine.explain cimport why_waiting
+from engine.state cimport Outcome, cell_at, cells_of, request_at
+from engine.tables cimport Ask, put
+
+from forebay.errors import InputTypeError, QueueTimeout, Rejected
+
+
+@cython.final
+@cython.internal
+cdef class Key:
+    # A value of a `per` key that live tickets have.
+    cdef str value
+    cdef i64 code
+    cdef i64 tickets
+
+
+@cython.final
+@cython.internal
+cdef class Links:
+    # What few tickets have.
+    cdef Ticket rerun
+    cdef Ticket rerun_of
+    cdef tuple nodes
+
+
+cdef inline seconds(i64 time_us):
+    return None if time_us == NEVER else time_us / SECOND_US
+
+
+cdef inline int lowest_bit(u64 bits) noexcept:
+    return highest_bit(bits & (~bits + 1))
+
+
+@cython.final
+@cython.freelist(32)
+@cython.no_gc_clear
+@cython.trashcan(True)
+cdef class Ticket:
+    """A request's state, place, grant and reason. `Scheduler.submit` makes it, and it stays readable after it ends."""
+
+    cdef Driver owner
+    cdef Outcome last  # once it has ended
+    cdef i64 ended_us
+    cdef i32 index     # its record in the engine, or NONE once it has ended
+    cdef bint ended_by_host
+    # The checked values of its keywords, in the order of KEYWORDS. Most requests have few, so two are kept in place.
+    cdef u64 given
+    cdef object first
+    cdef object second
+    cdef list others
+    cdef Key key
+    cdef Links links
+
+    def __init__(self):
+        raise InputTypeError("tickets are made by Scheduler.submit")
+
+    def __reduce__(self):
+        raise InputTypeError("a ticket belongs to its scheduler, and cannot be copied or pickled")
+
+    cdef inline const Outcome* outcome(self) except NULL:
+        if self.owner is None:
+            raise InputTypeError("tickets are made by Scheduler.submit")
+        return &self.last if self.index == NONE else &request_at(&self.owner.engine, self.index).outcome
+
+    cdef inline value_at(self, int position):
+        return self.first if position == 0 else self.second if position == 1 else self.others[position - 2]
+
+    cdef value_of(self, int place):
+        cdef u64 earlier = self.given & (((<u64>1) << place) - 1)
+        cdef int position = 0
+        if not (self.given >> place) & 1U:
+            return None
+        while earlier:
+            earlier, position = earlier & (earlier - 1), position + 1
+        return self.value_at(position)
+
+    cdef named(self, str keyword, default=None):
+        value = self.value_of(KEYWORD_PLACES[keyword])
+        return default if value is None else value
+
+    cdef inline i32 fill(self, Ask* ask, Tables tables, i64 wall_us, bint strict) except -1:
+        # Classifies its request, and returns the home group. It runs none of the host's code.
+        cdef i32[ROLES + 2 * MAX_TEXTS] terms
+        cdef u64 given = self.given
+        cdef int position = 0, count = 0, place, kind
+        cdef i32 code
+        ask.given = 0
+        while given:
+            place, value = lowest_bit(given), self.value_at(position)
+            given, position, kind = given & (given - 1), position + 1, KEYWORD_KINDS[place]
+            if kind >= COUNT:
+                put(ask, KEYWORD_FIELDS[place], encoded(kind, value))
+            elif kind > ANYTHING:
+                code = tables.code_of(place, value, strict)
+                if code >= NONE:
+                    put(ask, KEYWORD_FIELDS[place], code)
+            elif kind != ANYTHING and <dict>tables.terms[place]:
+                count += add_terms(&terms[count], tables, place, value)
+        return classify(&tables.c, ask, terms, count, wall_us)
+
+    cdef str key_value(self, Tables tables, i32 source):
+        place, tag = tables.key_sources[source]
+        value = self.value_of(place)
+        if value is not None and tag is not None:
+            value = (<dict>value).get(tag)
+        return value.casefold() if tables.ignore_case and value is not None else value
+
+    cdef Links linked(self):
+        if self.links is None:
+            self.links = Links.__new__(Links)
+        return self.links
+
+    cdef tuple node_names(self):
+        cdef bint was_enabled
+        cdef i32 cell
+        self.outcome()
+        if self.index == NONE:
+            return self.links is not None and self.links.nodes or ()
+        was_enabled, cell = PyGC_Disable(), cells_of(&self.owner.engine, request_at(&self.owner.engine, self.index))
+        try:
+            names = []
+            while cell != NONE:
+                names.append(self.owner._tables.node_names[cell_at(&self.owner.engine, cell).node])
+                cell = cell_at(&self.owner.engine, cell).next
+            return tuple(names)
+        finally:
+            resume_collecting(was_enabled)
+
+    @property
+    def id(self):
+        """Its number in order of submission, from 1."""
+        return self.outcome().id
+
+    @property
+    def state(self):
+        """Where it is in its life."""
+        return STATES[self.outcome().state]
+
+    @property
+    def reason(self):
+        """Why it waits, is stopping or has ended. None while it runs."""
+        if self.outcome().state == QUEUED and self.index != NONE:
+            return REASONS[<int>why_waiting(&self.owner.engine, request_at(&self.owner.engine, self.index))]
+        return REASONS[self.outcome().reason]
+
+    @property
+    def route(self):
+        """How it came to its pool."""
+        return ROUTES[self.outcome().route]
+
+    @property
+    def moved_because(self):
+        """The cause of its last move, or None."""
+        return REASONS[self.outcome().moved_because]
+
+    @property
+    def group(self):
+        """Its home group."""
+        cdef i32 code = self.outcome().home
+        return self.owner._tables.group_names[code]
+
+    @property
+    def pool(self):
+        """The pool that it is in."""
+        cdef i32 code = self.outcome().pool
+        return self.owner._tables.pool_names[code]
+
+    @property
+    def priority(self):
+        """Its priority, as settled at home."""
+        return self.outcome().priority
+
+    @property
+    def granted(self):
+        """Its units in all. 0 until it starts."""
+        return self.outcome().granted
+
+    @property
+    def node(self):
+        """The one node that it runs on, or None."""
+        names = self.node_names()
+        return names[0] if len(names) == 1 else None
+
+    @property
+    def nodes(self):
+        """Its units by node."""
+        names = self.node_names()
+        return dict.fromkeys(names, self.outcome().granted // max(len(names), 1))
+
+    @property
+    def submitted(self):
+        """When it was submitted."""
+        return seconds(self.outcome().submitted_us)
+
+    @property
+    def started(self):
+        """When it started, or None."""
+        return seconds(self.outcome().started_us)
+
+    @property
+    def ended(self):
+        """When it ended, or None."""
+        return seconds(self.ended_us) if self.index == NONE else None
+
+    @property
+    def rerun(self):
+        """The ticket that repeats it, or None."""
+        return None if self.links is None else self.links.rerun
+
+    @property
+    def rerun_of(self):
+        """The ticket that it repeats, or None."""
+        return None if self.links is None else self.links.rerun_of
+
+    @property
+    def request(self):
+        """Every keyword that was given."""
+        found = {name: value for name in KEYWORD_NAMES if (value := self.named(name)) is not None}
+        return found | {"tags": self.tags} if "tags" in found else found
+
+    @property
+    def user(self):
+        return self.named("user")
+
+    @property
+    def database(self):
+        return self.named("database")
+
+    @property
+    def application(self):
+        return self.named("application")
+
+    @property
+    def kind(self):
+        return self.named("kind")
+
+    @property
+    def label(self):
+        return self.named("label")
+
+    @property
+    def context(self):
+        return self.named("context")
+
+    @property
+    def roles(self):
+        return self.named("roles", ())
+
+    @property
+    def tags(self):
+        return dict(self.named("tags", ()))
+
+    @property
+    def units(self):
+        return self.named("units")
+
+    @property
+    def cost(self):
+        return self.named("cost", 0.0)
+
+    @property
+    def rows(self):
+        return self.named("rows", 0.0)
+
+    @property
+    def estimate(self):
+        return self.named("estimate")
+
+    @property
+    def data(self):
+        return self.named("data")
+
+    def refusal(self):
+        """For a refused ticket, the error to raise. Else None."""
+        cdef Outcome outcome = self.outcome()[0]
+        cdef i64 wall_us = self.ended_us + self.owner.engine.wall_offset_us
+        cdef Tables tables = self.owner._tables
+        if outcome.state != REJECTED and outcome.state != TIMED_OUT:
+            return None
+        retry_after = None
+        if outcome.reason == OVER_BUDGET:
+            retry_after = seconds(next_midnight(&tables.c, tables.c.pools[outcome.pool].zone, wall_us) - wall_us)
+        message = f"pool {self.pool!r} refused request {outcome.id} of group {self.group!r}: {self.reason}"
+        error = QueueTimeout if outcome.state == TIMED_OUT else Rejected
+        return error(message, self.reason, outcome.reason != TOO_LARGE, retry_after)
+
+    def __repr__(self):
+        if self.owner is None:
+            return "<Ticket>"
+        why = "" if self.reason is None or self.reason == self.state else f" ({self.reason})"
+        return f"<Ticket {self.id}: {self.state}{why}, group {self.group!r}, {self.granted} in {self.pool!r}>"
+
+
+cdef inline int add_term(i32* terms, dict known, str text, bint ignore_case) except -1:
+    term = known.get(text.casefold() if ignore_case else text)
+    if term is None:
+        return 0
+    terms[0] = term
+    return 1
+
+
+cdef inline int add_terms(i32* terms, Tables tables, int place, value) except -1:
+    # Writes the terms that rules know among the texts of one keyword, and returns how many.
+    cdef dict known = <dict>tables.terms[place]
+    cdef int count = 0
+    if place < ROLES:
+        return add_term(terms, known, <str>value, tables.ignore_case)
+    if place == ROLES:
+        for text in <tuple>value:
+            count += add_term(&terms[count], known, <str>text, tables.ignore_case)
+    else:
+        for name, text in (<dict>value).items():
+            if name in known:
+                count += add_term(&terms[count], <dict>known[name], <str>text, tables.ignore_case)
+    return count
+
+
+@cython.final
+@cython.freelist(32)
+cdef class Event:
+    """Something that the host did not learn from a call's result. A pool's events have no ticket."""
+
+    cdef readonly object kind
+    cdef readonly double time
+    cdef readonly str pool
+    cdef readonly Ticket ticket
+
+    def __init__(self):
+        raise InputTypeError("events are made by Scheduler.advance")
+
+    cdef inline bint is_stale(self) noexcept:
+        return self.ticket is not None and self.ticket.ended_by_host
+
+    def __repr__(self):
+        whose = "" if self.ticket is None else f": {self.ticket!r}"
+        return f"<Event {self.kind} at {self.time} in {self.pool!r}{whose}>"

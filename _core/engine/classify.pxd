@@ -1,0 +1,71 @@
+# Rules. Each is posted under the terms of its most selective condition, so a request meets only likely ones.
+
+from base cimport DAY_US, floor_divide, highest_bit, i32, i64, u32
+from engine.tables cimport FIELDS, GROUP, Ask, RuleSpec, Span, Tables, given_or, put
+
+cdef struct Search:
+    const i32* terms  # the request's
+    i32 term_count
+    i64 time_of_day_us
+    u32 open_fields    # those that the request does not set itself
+    i32 source[FIELDS]  # the rule that set each of them so far
+
+
+cdef inline bint lists(const Tables* tables, Span span, i32 term) noexcept nogil:
+    cdef i32 middle
+    while span.start < span.stop:
+        middle = span.start + (span.stop - span.start) // 2
+        if tables.members[middle] == term:
+            return True
+        if tables.members[middle] < term:
+            span.start = middle + 1
+        else:
+            span.stop = middle
+    return False
+
+
+cdef inline bint matches(const Tables* tables, const RuleSpec* rule, const Search* search) noexcept nogil:
+    cdef i32 condition, index
+    if rule.length_us < DAY_US and (search.time_of_day_us + DAY_US - rule.from_us) % DAY_US >= rule.length_us:
+        return False
+    for condition in range(rule.conditions.start, rule.conditions.stop):
+        for index in range(search.term_count):
+            if lists(tables, tables.conditions[condition], search.terms[index]):
+                break
+        else:
+            return False
+    return True
+
+
+cdef inline void try_rules(const Tables* tables, Span posting, Search* search, Ask* ask) noexcept nogil:
+    cdef const RuleSpec* rule
+    cdef u32 unset = search.open_fields, fields
+    cdef i32 index, number
+    cdef int field
+    for index in range(posting.start, posting.stop):
+        number = tables.members[index]
+        rule = &tables.rules[number]
+        fields = rule.settings.given & unset
+        if not fields or not matches(tables, rule, search):
+            continue
+        unset &= ~fields
+        while fields:
+            field = highest_bit(fields)
+            fields ^= 1U << field
+            if not (ask.given >> field) & 1U or number < search.source[field]:
+                search.source[field] = number
+                put(ask, field, rule.settings.value[field])
+
+
+cdef inline i32 classify(const Tables* tables, Ask* ask, const i32* terms, i32 term_count, i64 wall_us) noexcept nogil:
+    # Adds to `ask` each setting of the first matching rule that has it, and returns the home group.
+    cdef Search search
+    cdef i32 index
+    if tables.rule_count:
+        search.terms, search.term_count = terms, term_count
+        search.time_of_day_us = wall_us - floor_divide(wall_us, DAY_US) * DAY_US
+        search.open_fields = ~ask.given
+        try_rules(tables, tables.unposted, &search, ask)
+        for index in range(term_count):
+            try_rules(tables, tables.postings[terms[index]], &search, ask)
+    return <i32>given_or(ask, GROUP, tables.default_group)

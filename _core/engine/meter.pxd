@@ -1,0 +1,89 @@
+# Unit-hours, spend and budgets. Nothing ticks: a meter is brought up to now just before what it measures changes.
+
+from base cimport NEVER, NONE, UNLIMITED, add_capped, i32, i64, times_capped
+from containers.arena cimport arena_take
+from containers.tree cimport plain_rank, tree_find, tree_insert
+from engine.state cimport (
+    UP, Engine, Group, Ledger, Meter, Pool, Request, extra_of, group_at, ledger_at, pool_at, pool_of,
+)
+from engine.tables cimport PriceSpec
+
+
+cdef inline void read_meter(const Engine* e, Pool* pool) noexcept nogil:
+    cdef Meter* meter = &pool.meter
+    cdef i64 elapsed_us = e.now_us - meter.read_us
+    meter.read_us = e.now_us
+    if not pool.is_open:
+        meter.closed_us += elapsed_us
+    if pool.phase == UP:
+        meter.up_us += elapsed_us
+        meter.spend += pool.spec.price.per_us * elapsed_us
+        meter.offered_unit_us += pool.spec.offered_units * elapsed_us
+        meter.offered_slot_us += pool.spec.offered_slots * elapsed_us
+
+
+cdef inline double minimum_owed(const Engine* e, const Pool* pool) noexcept nogil:
+    # What the pool's hourly minimum would add if it went down now.
+    if pool.phase != UP:
+        return 0
+    return pool.spec.price.per_us * max(pool.spec.price.minimum_us - (e.now_us - pool.meter.up_since_us), 0)
+
+
+cdef inline void add_run(const Engine* e, const Request* request, Ledger* ledger) noexcept nogil:
+    # Adds a request's run, as if it ended now.
+    cdef const PriceSpec* price = &pool_of(e, request).spec.price
+    cdef i64 elapsed_us = e.now_us - request.outcome.started_us
+    cdef double granted = request.outcome.granted, unit_us = granted * elapsed_us
+    if request.extra != NONE:
+        unit_us += extra_of(e, request).resized_unit_us
+    ledger.unit_us += unit_us
+    ledger.slot_us += elapsed_us
+    if price.per_unit_us:
+        ledger.spend += price.per_unit_us * (unit_us + granted * max(price.minimum_us - elapsed_us, 0))
+
+
+cdef inline Ledger* ledger_of(Engine* e, const Request* request) noexcept nogil:
+    cdef Group* home = group_at(e, request.outcome.home)
+    cdef i32 pool = request.outcome.pool
+    if home.last_ledger == NONE or ledger_at(e, home.last_ledger).pool != pool:
+        home.last_ledger = tree_find(&e.forest, home.ledgers, pool)
+        if home.last_ledger == NONE:
+            home.last_ledger = arena_take(&e.ledgers)
+            ledger_at(e, home.last_ledger)[0] = Ledger(request.outcome.home, pool, 0, 0, 0)
+            tree_insert(&e.forest, &home.ledgers, plain_rank(home.last_ledger, 0, 0, pool))
+    return ledger_at(e, home.last_ledger)
+
+
+cdef inline i64 spending_rate(const Engine* e, const Pool* pool) noexcept nogil:
+    # The units that are using up a pool's budget now.
+    cdef i64 units = pool.use.units
+    if pool.spec.budget_pool == NONE or pool.spec.counts_finished:
+        return 0
+    while pool.spec.next_replica != NONE:
+        pool = pool_at(e, pool.spec.next_replica)
+        units = add_capped(units, pool.use.units)
+    return units
+
+
+cdef inline i64 spent_today(const Engine* e, const Pool* pool) noexcept nogil:
+    return add_capped(pool.budget.spent_unit_us, times_capped(spending_rate(e, pool), e.now_us - pool.budget.read_us))
+
+
+cdef inline void read_budget(const Engine* e, Pool* pool) noexcept nogil:
+    pool.budget.spent_unit_us = spent_today(e, pool)
+    pool.budget.read_us = e.now_us
+
+
+cdef inline bint has_spent(const Engine* e, const Pool* pool, i64 unit_us) noexcept nogil:
+    return pool.spec.budget_pool != NONE and unit_us != UNLIMITED and spent_today(e, pool) >= unit_us
+
+
+cdef inline i64 budget_runs_out(const Engine* e, const Pool* pool) noexcept nogil:
+    # When, if the grants stay as they are.
+    cdef i64 left, rate
+    if pool.budget.is_spent or pool.spec.budget_unit_us == UNLIMITED:
+        return NEVER
+    left, rate = pool.spec.budget_unit_us - spent_today(e, pool), spending_rate(e, pool)
+    if left <= 0:
+        return e.now_us
+    return e.now_us + (left - 1) // rate + 1 if rate else NEVER

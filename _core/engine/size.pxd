@@ -1,0 +1,60 @@
+# How much a request gets.
+
+from base cimport NONE, UNLIMITED, add_capped, i64
+from engine.limits cimport free_shared
+from engine.state cimport Engine, Group, Pool, Request, group_at, pool_of, tenant_at
+from engine.tables cimport (
+    COST, MAX_GRANT, MIN_GRANT, SIZE_BY_COST, UNITS, Ask, GroupSpec, PoolSpec, Tables, given_or, has, setting,
+)
+
+
+cdef inline i64 asked_units(const Tables* tables, const Ask* ask, const GroupSpec* group) noexcept nogil:
+    cdef i64 units = 1, entry
+    if has(ask, UNITS):
+        return ask.value[UNITS]
+    entry = setting(ask, group, SIZE_BY_COST)
+    while entry != NONE and tables.sizes[entry].units != NONE:
+        if tables.sizes[entry].from_cost > given_or(ask, COST, 0):
+            break
+        units = tables.sizes[entry].units
+        entry += 1
+    return units
+
+
+cdef inline i64 max_grant_in(const Ask* ask, const GroupSpec* group, const PoolSpec* pool) noexcept nogil:
+    return min(setting(ask, group, MAX_GRANT), pool.max_grant)
+
+
+cdef inline i64 rounded(const PoolSpec* pool, i64 units, i64 least, i64 most) noexcept nogil:
+    # For `units` from `least` to `most`.
+    cdef i64 step = pool.increment, down = units if step == 1 else units - units % step
+    if most < step:
+        return most
+    if down == 0:
+        return step
+    if down == units or (pool.rounds_down and down >= least) or step > most - down:
+        return down
+    return down + step
+
+
+cdef inline i64 need_in(
+    const Tables* tables, const Ask* ask, const GroupSpec* group, const PoolSpec* pool
+) noexcept nogil:
+    cdef i64 most = max_grant_in(ask, group, pool), least = min(setting(ask, group, MIN_GRANT), most)
+    return rounded(pool, min(max(asked_units(tables, ask, group), least), most), least, most)
+
+
+cdef inline i64 top_up(const Engine* e, const Request* request) noexcept nogil:
+    # What may be added to a request whose need has just been counted.
+    cdef const Pool* pool = pool_of(e, request)
+    cdef const Group* group = group_at(e, request.group)
+    cdef i64 capacity = group.spec.limits.capacity
+    cdef i64 key_capacity = UNLIMITED if request.tenant == NONE else group.spec.key_limits.capacity
+    cdef i64 shared_use = group.use.units - min(group.needs, group.spec.reserve)
+    cdef i64 more = min(request.max_grant - request.need, free_shared(pool))
+    if min(request.max_grant, pool.spec.limits.capacity, capacity, key_capacity) == UNLIMITED:
+        return 0
+    more = min(more, capacity - add_capped(group.spec.reserve, shared_use))
+    if request.tenant != NONE:
+        more = min(more, key_capacity - tenant_at(e, request.tenant).use.units)
+    return more - more % pool.spec.increment if more > 0 else 0

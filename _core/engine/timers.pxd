@@ -1,0 +1,126 @@
+# The clock, and what happens when a timer is due.
+
+from base cimport NEVER, NONE, i32, i64
+from codes cimport (
+    BY_HOME, ENDED, FAILED, LOST, NO_REASON, POOL_IS_CLOSED, POOL_STARTING, QUEUED, RAN_TOO_LONG, RUNNING, STOP,
+    STOPPING, WAITED_TOO_LONG, Reason,
+)
+from containers.arena cimport arena_clear
+from containers.heap cimport heap_first
+from engine.admit cimport admit, arrive, move, refuse
+from engine.grants cimport free_grant, run_ends, withdraw
+from engine.place cimport home_of
+from engine.pools cimport read_calendar, review, set_phase, tend
+from engine.scale cimport end_start
+from engine.state cimport (
+    DOWN, STARTING, UP, Engine, Pool, Request, emit, extra_of, make_room, pool_at, request_at, reserve_steps, set_timer,
+)
+from engine.tables cimport Ask
+
+
+cdef inline bint is_due(const Engine* e, i64* time_us) noexcept nogil:
+    # Clears a time that has come.
+    if time_us[0] > e.now_us:
+        return False
+    time_us[0] = NEVER
+    return True
+
+
+cdef inline void fire_pool(Engine* e, i32 code) noexcept nogil:
+    cdef Pool* pool = pool_at(e, code)
+    cdef bint changed = is_due(e, &pool.retry_at_us) | is_due(e, &pool.resume_at_us)
+    if pool.spec.parent == NONE:
+        read_calendar(e, code)
+        changed |= review(e, code)
+    if is_due(e, &pool.ready_at_us):
+        changed = True
+        if pool.spec.parent == NONE:
+            set_phase(e, code, UP)
+        else:
+            end_start(e, code, not pool.hosted)
+    elif is_due(e, &pool.idle_at_us):
+        changed = True
+        set_phase(e, code, DOWN)
+    if changed:
+        admit(e, code)
+    tend(e, code)
+
+
+cdef inline void fire_waiter(Engine* e, i32 index) noexcept nogil:
+    cdef Request* request = request_at(e, index)
+    cdef Reason reason = <Reason>request.doom if request.doom else WAITED_TOO_LONG
+    cdef i32 left = request.outcome.pool
+    cdef Ask ask
+    ask.given = 0  # without a side record it has no fallback, and nothing else is read
+    if request.extra != NONE:
+        ask = extra_of(e, request).ask
+    withdraw(e, index)
+    if reason == POOL_IS_CLOSED:
+        move(e, index, home_of(e, request).pool, BY_HOME, reason)
+        arrive(e, index, &ask)
+    else:
+        refuse(e, index, &ask, reason)
+    admit(e, left)
+
+
+cdef inline void fire_running(Engine* e, i32 index) noexcept nogil:
+    cdef Request* request = request_at(e, index)
+    if request.outcome.state == RUNNING and (request.doom or run_ends(request) <= e.now_us):
+        request.outcome.state, request.outcome.reason = STOPPING, request.doom or RAN_TOO_LONG
+        request.doom = NO_REASON
+        set_timer(e, index, NEVER if request.extra == NONE else extra_of(e, request).lease_ends_us)
+        emit(e, STOP, index, request.outcome.pool)
+    else:
+        free_grant(e, index)
+        request.outcome.state, request.outcome.reason = FAILED, LOST
+        emit(e, ENDED, index, request.outcome.pool)
+        admit(e, request.outcome.pool)
+
+
+cdef inline i64 next_timer(const Engine* e) noexcept nogil:
+    return min(e.pool_timers.first_us, e.request_timers.first_us)
+
+
+cdef inline bint fire_next(Engine* e) noexcept nogil:
+    # False, with nothing done, if there is no memory.
+    if not make_room(e):
+        return False
+    e.now_us = max(e.now_us, next_timer(e))
+    if e.pool_timers.first_us <= e.request_timers.first_us:
+        fire_pool(e, heap_first(&e.pool_timers))
+    elif request_at(e, heap_first(&e.request_timers)).outcome.state == QUEUED:
+        fire_waiter(e, heap_first(&e.request_timers))
+    else:
+        fire_running(e, heap_first(&e.request_timers))
+    return True
+
+
+cdef inline bint begin(Engine* e, i64 now_us) noexcept nogil:
+    # Starts the clock. Pools in service are up from now, and no event says so.
+    cdef i32 code
+    if not reserve_steps(e, e.tables):
+        return False
+    e.begun, e.now_us = True, now_us
+    for code in range(e.pools.size):
+        pool_at(e, code).meter.read_us = pool_at(e, code).budget.read_us = now_us
+    for code in range(e.pools.size):
+        if pool_at(e, code).spec.parent == NONE:
+            read_calendar(e, code)
+            review(e, code)
+    arena_clear(&e.events)
+    for code in range(e.pools.size):
+        if pool_at(e, code).phase == STARTING:
+            emit(e, POOL_STARTING, NONE, code)
+    return True
+
+
+cdef inline bint catch_up(Engine* e, i64 now_us, bint including_now) noexcept nogil:
+    # Moves the clock on, and makes room for one call. False if there is no memory.
+    if not e.begun and not begin(e, now_us):
+        return False
+    now_us = max(now_us, e.now_us)
+    while next_timer(e) < now_us + including_now:
+        if not fire_next(e):
+            return False
+    e.now_us = now_us
+    return make_room(e)

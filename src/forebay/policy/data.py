@@ -1,0 +1,155 @@
+"""Plain data to the schema's tables and back, with errors that give the whole path of a key.
+
+msgspec checks each value. The walk is here because its errors do not say which pool or group is meant.
+"""
+
+import datetime
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from math import inf
+from types import MappingProxyType, NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import msgspec
+import numpy as np
+
+from forebay.errors import PolicyError, suggest
+from forebay.policy.schema import OR_INF, Document, Table
+
+Reader = Callable[[Any, str], Any]  # takes a value and its path
+
+
+def read_document(data: object) -> Document:
+    """A deep, unchangeable copy of `data` in which every value has its type and is in range."""
+    document: Document = _reader(Document)(data, "")
+    return document
+
+
+def to_data(value: Any, infinity: float | str = inf) -> Any:
+    """Dicts, lists and plain values, without the keys that have their default."""
+    if isinstance(value, Table):
+        fields = sorted(_fields(type(value)), key=lambda field: not field.required and field.name != "match")
+        value = {field.name: item for field in fields if (item := getattr(value, field.name)) != field.default}
+    if isinstance(value, Mapping):
+        return {key: to_data(item, infinity) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [to_data(item, infinity) for item in value]
+    return infinity if value == inf else value
+
+
+_fields = cache(msgspec.structs.fields)
+
+
+def _reader(hint: Any) -> Reader:
+    if get_origin(hint) in (Union, UnionType):  # None means unset, and one text stands for a list of one
+        return _reader(next(choice for choice in get_args(hint) if choice is not NoneType))
+    base, *marks = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+    if get_origin(base) is Mapping:
+        return _mapping_reader(_reader(get_args(base)[1]), marks)
+    if get_origin(base) is Sequence:
+        return _list_reader(_reader(get_args(base)[0]), marks)
+    if get_origin(base) is Literal:
+        return _choice_reader(get_args(base))
+    if issubclass(base, Table):
+        return _table_reader(base)
+    return _value_reader(hint, base, marks)
+
+
+@cache
+def _table_reader(table: type[Table]) -> Reader:
+    readers = {field.name: _reader(field.type) for field in _fields(table)}
+    required = [field.name for field in _fields(table) if field.required]
+
+    def read(value: Any, path: str) -> Table:
+        if isinstance(value, table):
+            value = msgspec.structs.asdict(value)
+        if not isinstance(value, Mapping):
+            raise _unexpected(path or "the policy", "a table", value)
+        prefix = f"{path}." if path else ""
+        for key in value:
+            if key not in readers:
+                raise PolicyError(f"{prefix}{key}: unknown key{suggest(key, readers)}")
+        for key in required:
+            if value.get(key) is None:
+                raise PolicyError(f"{prefix}{key}: this key is required")
+        return table(**{key: readers[key](item, prefix + key) for key, item in value.items() if item is not None})
+
+    return read
+
+
+def _mapping_reader(read_item: Reader, marks: list[Any]) -> Reader:
+    def read(value: Any, path: str) -> Mapping[str, Any]:
+        if not isinstance(value, Mapping):
+            raise _unexpected(path, "a table", value)
+        _check_length(len(value), marks, path)
+        return MappingProxyType({_text(key, path): read_item(item, f"{path}.{key}") for key, item in value.items()})
+
+    return read
+
+
+def _list_reader(read_item: Reader, marks: list[Any]) -> Reader:
+    def read(value: Any, path: str) -> tuple[Any, ...]:
+        items = (value,) if isinstance(value, str) else value
+        if not isinstance(items, list | tuple):
+            raise _unexpected(path, "a list", value)
+        _check_length(len(items), marks, path)
+        return tuple(read_item(item, f"{path}[{index}]") for index, item in enumerate(items))
+
+    return read
+
+
+def _choice_reader(choices: tuple[Any, ...]) -> Reader:
+    def read(value: Any, path: str) -> Any:
+        if isinstance(value, type(choices[0])) and not isinstance(value, bool) and value in choices:
+            return choices[choices.index(value)]
+        raise _unexpected(path, " or ".join(map(repr, choices)), value)
+
+    return read
+
+
+def _value_reader(hint: Any, base: type, marks: list[Any]) -> Reader:
+    if base is str:
+        return _text
+    expected = {bool: "true or false", int: "a whole number", float: "a number"}[base]
+    if marks:
+        expected += f" from {marks[0].ge}" + (" up" if marks[0].le is None else f" to {_show(marks[0].le)}")
+    if OR_INF in marks:
+        expected += ", or inf"
+
+    def read(value: Any, path: str) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if OR_INF in marks and isinstance(value, str | float) and value in ("inf", inf):
+            return inf
+        try:
+            return msgspec.convert(value, hint)
+        except (msgspec.ValidationError, OverflowError):
+            raise _unexpected(path, expected, value) from None
+
+    return read
+
+
+def _text(value: Any, path: str) -> str:
+    if isinstance(value, datetime.date | datetime.time):  # TOML has these without quotes
+        return value.isoformat()
+    if not isinstance(value, str):
+        raise _unexpected(path, "text", value)
+    return str.__str__(value)
+
+
+def _check_length(length: int, marks: list[msgspec.Meta], path: str) -> None:
+    for mark in marks:
+        if mark.min_length is not None and length < mark.min_length:
+            raise PolicyError(f"{path}: has {length} entries, and needs at least {mark.min_length}")
+        if mark.max_length is not None and length > mark.max_length:
+            raise PolicyError(f"{path}: has {length:,} entries, and may have at most {mark.max_length:,}")
+
+
+def _show(number: float) -> str:
+    return f"{number:g}" if isinstance(number, float) else str(number)
+
+
+def _unexpected(path: str, expected: str, value: object) -> PolicyError:
+    huge = isinstance(value, int) and value.bit_length() > 128
+    return PolicyError(f"{path}: expected {expected}, got {'a larger number' if huge else reprlib.repr(value)}")

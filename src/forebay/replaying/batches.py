@@ -1,0 +1,119 @@
+"""Rows of a log, encoded under one policy. `Rows` in `_core/drivers/replay.pxd` says what the kernel reads."""
+
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forebay._kernel import KEYWORDS
+from forebay.errors import InputError, suggest
+from forebay.policy.schema import ATTRIBUTES
+from forebay.replaying.log import Log
+from forebay.replaying.numbers import ABSENT, Rows
+from forebay.replaying.texts import Texts
+from forebay.tables import Layout
+from forebay.tables.records import NONE, code
+
+UNKNOWN = -2
+Wide = NDArray[np.int64]
+Narrow = NDArray[np.int32]
+
+
+@dataclass(slots=True)
+class Batch:
+    first: int
+    numbers: Wide | None
+    arrival_us: Wide
+    duration_us: Wide
+    out_of_memory: Wide | None
+    resize_after_us: Wide | None
+    resize_to: Wide | None
+    fields: dict[int, Wide]
+    terms: Narrow
+    role_sets: Narrow | None
+    role_starts: Narrow
+    role_terms: Narrow
+    keys: Wide
+
+
+class Encoder:
+    """Looks up each distinct text of a log once, and then encodes any of its rows."""
+
+    def __init__(self, log: Log, layout: Layout) -> None:
+        self._log, self._rules = log, layout.rules
+        self._choices = {
+            "group": layout.group_codes,
+            "pool": layout.pool_codes,
+            "node": layout.node_name_codes,
+            "when_spent": {"close": 0, "refuse": 1},
+        }
+        self._names = [(texts, self._name_table(texts)) for name, texts in log.texts.items() if self._is_choice(name)]
+        known = {name: layout.rules.terms[name] for name in ATTRIBUTES}
+        known |= {f"tags.{name}": terms for name, terms in layout.rules.tag_terms.items()}
+        self._terms = [
+            (texts, self._term_table(texts, terms))
+            for name, terms in known.items()
+            if terms and (texts := log.text(name))
+        ]
+        self._keys = [self._key_table(log.text(source)) for source in layout.key_sources]
+        self._roles = log.texts.get("roles") if layout.rules.terms["roles"] else None
+        role_sets = [self._role_terms(roles or ()) for roles in self._roles.values] if self._roles else []
+        self._role_starts = np.array([0, *accumulate(map(len, role_sets))], np.int32)
+        self._role_terms_flat = np.array([*chain.from_iterable(role_sets)], np.int32)
+
+    def batch(self, rows: Rows, strict: bool = True) -> Batch:
+        """A name that the policy lacks is an error or, unless `strict`, is ignored."""
+        numbers = {name: column.encode(rows) for name, column in self._log.numbers.items()}
+        count = len(numbers["arrival"])
+        fields = {KEYWORDS[name][1]: values for name, values in numbers.items() if name in KEYWORDS}
+        fields |= {KEYWORDS[texts.name][1]: self._named(texts, table, rows, strict) for texts, table in self._names}
+        keys = [np.zeros(count, np.int64) if key is None else key[1][key[0].codes[rows]] for key in self._keys]
+        return Batch(
+            first=rows.start if isinstance(rows, slice) else 0,
+            numbers=None if isinstance(rows, slice) else np.ascontiguousarray(rows, np.int64),
+            arrival_us=numbers["arrival"],
+            duration_us=numbers["duration"],
+            out_of_memory=numbers.get("out_of_memory"),
+            resize_after_us=numbers.get("resize_after"),
+            resize_to=numbers.get("resize_to"),
+            fields=fields,
+            terms=np.concatenate([np.zeros(0, np.int32), *(table[texts.codes[rows]] for texts, table in self._terms)]),
+            role_sets=(roles.codes[rows] % len(roles.values)).astype(np.int32) if (roles := self._roles) else None,
+            role_starts=self._role_starts,
+            role_terms=self._role_terms_flat,
+            keys=np.concatenate([np.zeros(0, np.int64), *keys]),
+        )
+
+    def _is_choice(self, name: str) -> bool:
+        return name in KEYWORDS and KEYWORDS[name][0] in self._choices
+
+    def _name_table(self, texts: Texts) -> Wide:
+        kind = KEYWORDS[texts.name][0]
+        return texts.table(
+            lambda name: self._choices[kind].get(name, NONE if kind == "pool" and not name else UNKNOWN), ABSENT
+        )
+
+    def _named(self, texts: Texts, table: Wide, rows: Rows, strict: bool) -> Wide:
+        values: Wide = table[texts.codes[rows]]
+        unknown = values == UNKNOWN
+        if strict and unknown.any():
+            row = rows.start + unknown.argmax() if isinstance(rows, slice) else rows[unknown.argmax()]
+            kind, name = KEYWORDS[texts.name][0], texts.values[texts.codes[row]]
+            raise InputError(
+                f"column {texts.name!r}, row {row}: unknown {kind} {name!r}{suggest(name, self._choices[kind])}"
+            )
+        values[unknown] = ABSENT
+        return values
+
+    def _term_table(self, texts: Texts, terms: dict[str, int]) -> Narrow:
+        return texts.table(lambda text: terms.get(self._rules.fold(text), NONE), NONE).astype(np.int32)
+
+    def _key_table(self, texts: Texts | None) -> tuple[Texts, Wide] | None:
+        keys: dict[str, int] = {}
+        return (texts, texts.table(lambda text: code(keys, self._rules.fold(text)), NONE)) if texts else None
+
+    def _role_terms(self, roles: Any) -> list[int]:
+        known = self._rules.terms["roles"]
+        return [known[role] for role in map(self._rules.fold, roles) if role in known]

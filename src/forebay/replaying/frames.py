@@ -1,0 +1,103 @@
+"""What differs between lists, NumPy, pandas, Polars and Arrow. None of the last three is imported here."""
+
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forebay.errors import InputError, InputTypeError
+
+Mask = NDArray[np.bool_]
+
+
+def library(thing: object) -> str:
+    """Which of the three a table or column is from, or an empty text."""
+    modules = (kind.__module__.partition(".")[0] for kind in type(thing).__mro__)
+    return next((module for module in modules if module in ("pandas", "polars", "pyarrow")), "")
+
+
+def columns_of(table: Any, what: str) -> dict[str, Any]:
+    """A table's columns by name. They have one length."""
+    if isinstance(table, Mapping):
+        names = list(table)
+    elif library(table) and hasattr(table, "shape") and len(table.shape) == 2:
+        names = list(table.column_names if library(table) == "pyarrow" else table.columns)
+    else:
+        raise InputTypeError(
+            f"{what}: expected a dict of columns, or a pandas, Polars or Arrow table; got {type(table).__name__}"
+        )
+    if len(set(names)) < len(names):
+        raise InputError(f"{what}: there are two columns named {max(names, key=names.count)!r}")
+    columns = {name: _column(name, table[name]) for name in names}
+    for name, column in columns.items():
+        if len(column) != len(columns[names[0]]):
+            raise InputError(
+                f"column {name!r} has {len(column):,} rows, but {names[0]!r} has {len(columns[names[0]]):,}"
+            )
+    return columns
+
+
+def _column(name: object, column: Any) -> Any:
+    is_column = library(column) or isinstance(column, np.ndarray | Sequence)
+    if not is_column or isinstance(column, str | bytes) or len(getattr(column, "shape", (1,))) != 1:
+        raise InputTypeError(f"column {name!r}: expected one value for each row, got {type(column).__name__}")
+    return sys.modules["pandas"].Series(column) if library(column) == "pandas" else column
+
+
+def as_list(column: Any) -> Any:
+    """Python's own values, with None for null."""
+    if library(column) == "pyarrow":
+        return column.to_pylist()
+    if library(column) == "pandas":
+        return column.astype(object).where(column.notna(), None).tolist()
+    return column.to_list() if library(column) else column.tolist() if isinstance(column, np.ndarray) else column
+
+
+def present(column: Any) -> tuple[NDArray[Any] | Collection[Any], Mask | None]:
+    """The values that are not null, and where the others were. Times with a zone come as UTC."""
+    match library(column):
+        case "pandas" if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
+            return column.to_numpy(), None
+        case "pandas":
+            kept = column.dropna()
+            is_time = getattr(kept.dtype, "tz", None) is not None
+            return (kept.dt.tz_convert(None) if is_time else kept).to_numpy(), column.isna().to_numpy()
+        case "polars":
+            return column.drop_nulls().to_numpy(), column.is_null().to_numpy() if column.null_count() else None
+        case "pyarrow" if column.null_count:
+            return column.drop_null().to_numpy(zero_copy_only=False), column.is_null().to_numpy(zero_copy_only=False)
+        case "pyarrow":
+            return column.to_numpy(zero_copy_only=False), None
+    if isinstance(column, np.ma.MaskedArray):
+        return column.compressed(), np.ma.getmaskarray(column)
+    if isinstance(column, np.ndarray) and column.dtype.kind != "O":
+        return column, None
+    return [value for value in column if value is not None], np.array([value is None for value in column], bool)
+
+
+def factorize(column: Any) -> tuple[NDArray[Any], Sequence[Any]] | None:
+    """A code for each row, -1 for null, and the value of each code; or None if only Python can find them."""
+    if library(column) == "pandas" and column.dtype != object and column.dtype.kind in "OUiuf":
+        try:
+            codes, values = column.factorize()
+        except (TypeError, NotImplementedError):  # an Arrow column of lists
+            return None
+        return codes, values.tolist()
+    if library(column) == "polars" and not column.dtype.is_nested() and not column.dtype.is_float():
+        polars = sys.modules["polars"]
+        if column.dtype.is_integer() or column.dtype in (polars.String, polars.Categorical, polars.Enum):
+            texts = column.cast(polars.String)
+            values = texts.drop_nulls().unique()
+            return texts.cast(polars.Enum(values)).to_physical().cast(polars.Int32).fill_null(
+                -1
+            ).to_numpy(), values.to_list()
+    if library(column) == "pyarrow" and len(column) > column.null_count and not column.type.num_fields:
+        encoded = column.dictionary_encode()
+        encoded = encoded.combine_chunks() if hasattr(encoded, "chunks") else encoded
+        return encoded.indices.cast("int32").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+    if type(column) is np.ndarray and column.dtype.kind in "iu":
+        values, codes = np.unique(column, return_inverse=True)
+        return codes, values.tolist()
+    return None

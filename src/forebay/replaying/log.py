@@ -1,0 +1,90 @@
+"""A checked log, in order of arrival."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forebay._kernel import KEYWORDS
+from forebay.errors import InputError, suggest
+from forebay.replaying import texts
+from forebay.replaying.frames import columns_of
+from forebay.replaying.numbers import ABSENT, RANGES, Numbers, Rows
+from forebay.replaying.texts import Texts, read_texts
+
+BATCH_ROWS = 1 << 15  # small enough for a batch's arrays to stay in the processor's cache
+KINDS = {name: kind for name, (kind, _) in KEYWORDS.items()} | {
+    "arrival": "moment",
+    "duration": "duration",
+    "out_of_memory": "flag",
+    "resize_after": "duration",
+    "resize_to": "count",
+    "started": "moment",
+    "granted": "count",
+    "pool": "text",
+}
+REQUIRED = ("arrival", "duration")
+PAIRS = (("resize_after", "resize_to"), ("started", "granted"))
+CHECKS = {"roles": texts.roles, "tags": texts.tags}
+
+
+class Log:
+    """Positions count rows in order of arrival; `rows` turns them into the log's own row numbers."""
+
+    def __init__(self, table: Any) -> None:
+        columns = columns_of(table, "log")
+        _check_names(columns)
+        self.count = len(columns["arrival"])
+        self.numbers: dict[str, Numbers] = {}
+        self.texts: dict[str, Texts] = {}
+        for name, column in columns.items():
+            kind = KINDS.get(name, "text")
+            if kind in RANGES:
+                self.numbers[name] = Numbers(name, kind, column, required=name in REQUIRED)
+            elif kind != "anything":
+                self.texts[name] = read_texts(name, column, CHECKS.get(name))
+        for pair in PAIRS:
+            self._check_pair(*pair)
+        self._order = self._sort()
+
+    def rows(self, start: int, stop: int) -> Rows:
+        return slice(start, stop) if self._order is None else self._order[start:stop]
+
+    def batches(self, start: int, stop: int) -> Iterator[Rows]:
+        return (self.rows(first, min(first + BATCH_ROWS, stop)) for first in range(start, stop, BATCH_ROWS))
+
+    def arrival_us(self, position: int) -> int:
+        return int(self.numbers["arrival"].encode(self.rows(position, position + 1))[0])
+
+    def text(self, name: str) -> Texts | None:
+        """A column, or a tag as `tags.NAME` from wherever it is."""
+        if name not in self.texts and name.startswith("tags.") and "tags" in self.texts:
+            return self.texts["tags"].tag(name.removeprefix("tags."))
+        return self.texts.get(name)
+
+    def _check_pair(self, first: str, second: str) -> None:
+        if first in self.numbers or second in self.numbers:
+            if first not in self.numbers or second not in self.numbers:
+                raise InputError(f"log: the columns {first!r} and {second!r} go together, and one is missing")
+            absent = [self.numbers[name].encode(slice(None)) == ABSENT for name in (first, second)]
+            if (alone := absent[0] != absent[1]).any():
+                raise InputError(f"columns {first!r} and {second!r}, row {alone.argmax()}: give both or neither")
+
+    def _sort(self) -> NDArray[np.intp] | None:
+        arrivals = self.numbers["arrival"]
+        return None if arrivals.is_sorted() else np.argsort(arrivals.encode(slice(None)), kind="stable")
+
+
+def _check_names(columns: dict[str, Any]) -> None:
+    for name in columns:
+        is_tag = isinstance(name, str) and name.startswith("tags.")
+        if name not in KINDS and not is_tag:
+            raise InputError(f"log: unknown column {name!r}{suggest(name, KINDS)}")
+        if is_tag and "tags" in columns:
+            raise InputError(
+                f"log: give tags as one column of dicts or as one column each, not both 'tags' and {name!r}"
+            )
+    for name in REQUIRED:
+        if name not in columns:
+            raise InputError(f"log: the column {name!r} is required")

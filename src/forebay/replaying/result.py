@@ -1,0 +1,84 @@
+"""The outcome of each row of a replay."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forebay.bounds import US_PER_SECOND
+from forebay.enums import Reason, Route, State
+from forebay.errors import InputError, suggest
+from forebay.replaying.summary import Summariser, Summary
+from forebay.tables import Layout
+
+COLUMNS = {
+    "start": np.float64,
+    "end": np.float64,
+    "wait": np.float64,
+    "granted": np.int64,
+    "state": np.uint8,
+    "reason": np.uint8,
+    "group": np.int32,
+    "pool": np.int32,
+    "route": np.uint8,
+    "moved_because": np.uint8,
+    "node": np.int32,
+    "lost": np.float64,
+}
+
+
+class UnknownColumn(InputError, KeyError):
+    """A result has no column of that name."""
+
+    __str__ = InputError.__str__  # KeyError would quote the message
+
+
+def empty_columns(count: int) -> dict[str, NDArray[Any]]:
+    return {name: np.zeros(count, kind) for name, kind in COLUMNS.items()}
+
+
+class Result:
+    """NumPy arrays by name, in the log's row order. `dict(result)` has them all."""
+
+    def __init__(
+        self, columns: dict[str, NDArray[Any]], layout: Layout, accounts: dict[str, Any], span_us: int, run_time: str
+    ) -> None:
+        for column in columns.values():
+            column.flags.writeable = False
+        reasons = [None, *(reason.value for reason in Reason)]
+        self._columns = columns
+        self._words: dict[str, Sequence[str | None]] = {
+            "state": [state.value for state in State],
+            "route": [route.value for route in Route],
+            "reason": reasons,
+            "moved_because": reasons,
+            "group": layout.group_names,
+            "pool": layout.pool_names,
+            "node": [None, *layout.node_names],
+        }
+        self._summariser = Summariser(layout, accounts, span_us / US_PER_SECOND, run_time)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self._columns:
+            raise UnknownColumn(f"a result has no column {name!r}{suggest(name, self._columns)}")
+        column = self._columns[name]
+        return np.array(self._words[name], object)[column] if name in self._words else column
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        """The number of rows."""
+        return len(self._columns["start"])
+
+    def keys(self) -> list[str]:
+        """The names of the columns."""
+        return list(self._columns)
+
+    def summary(self) -> Summary:
+        """Counts, waits, use and spend: in all, by group and by pool."""
+        return self._summariser.summarise(self._columns, self._words)
+
+    def __repr__(self) -> str:
+        return f"<Result: {len(self):,} rows; {', '.join(self._columns)}>"

@@ -1,0 +1,125 @@
+"""`replay`: checks a log and its options, and feeds them to the kernel one policy and one batch at a time."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from forebay import _kernel
+from forebay.bounds import MAX_COUNT, MAX_SECONDS
+from forebay.errors import InputError, InputTypeError
+from forebay.policy import Policy
+from forebay.replaying.batches import Encoder
+from forebay.replaying.changes import Changes, timed
+from forebay.replaying.log import Log
+from forebay.replaying.numbers import ABSENT, Numbers, Rows
+from forebay.replaying.result import Result, empty_columns
+from forebay.replaying.summary import describe_run_time
+from forebay.restart import Past, Restart
+from forebay.tables import Layout
+
+Moment = float | datetime | np.datetime64
+
+
+def replay(
+    policy: Policy,
+    log: Any,
+    *,
+    wall_offset: float = 0.0,
+    parallel: float = 0.0,
+    policies: Iterable[tuple[Moment, Policy]] = (),
+    actions: Iterable[Sequence[Any]] = (),
+    gauges: Any = None,
+    restore_at: Moment | None = None,
+    spent: Mapping[str, float] | None = None,
+) -> Result:
+    """Decides every row of a log as a `Scheduler` would. docs/replay.md describes the columns and the options."""
+    layouts, switches_us = _lay_out(policy, policies)
+    wall_offset_us = _kernel.to_microseconds("wall_offset", wall_offset, -MAX_SECONDS)
+    if (share := _kernel.to_amount("parallel", parallel)) > 1:
+        raise InputError(f"parallel: expected a share from 0 to 1, got {share:g}")
+    rows, changes = Log(log), Changes(actions, gauges)
+    begin_us = _begin(rows, [*changes.first_times_us, *switches_us[:1]], restore_at, spent)
+    planned = zip(layouts, [0, *switches_us], [*switches_us, MAX_COUNT], strict=True)
+    periods = [
+        (layout, changes.between(layout, start_us, stop_us), max(stop_us, begin_us))
+        for layout, start_us, stop_us in planned
+    ]
+
+    columns = empty_columns(rows.count)
+    replayer = _kernel.Replayer(_kernel.Tables(layouts[0]))
+    replayer.begin(begin_us, wall_offset_us, share, columns)
+    done = _rows_before(rows, begin_us)
+    for layout, expected, stop_us in periods:
+        encoder = Encoder(rows, layout)
+        if layout is not layouts[0]:
+            live = np.array(replayer.live_rows(), np.intp)
+            replayer.reconfigure(_kernel.Tables(layout), encoder.batch(live, strict=False))
+        elif restore_at is not None:
+            _restore(replayer, rows, encoder, done, begin_us, spent)
+        replayer.expect(expected)
+        start, done = done, max(_rows_before(rows, stop_us), done)
+        for batch in rows.batches(start, done):
+            replayer.run(encoder.batch(batch))
+        if not replayer.run_until(stop_us, done == rows.count):
+            break
+    span_us = (replayer._now_us or 0) - begin_us
+    return Result(columns, replayer._tables.layout, replayer._accounts(), span_us, describe_run_time(layouts, share))
+
+
+def _lay_out(policy: Policy, later: Iterable[tuple[Moment, Policy]]) -> tuple[list[Layout], list[int]]:
+    layouts, times_us = [Layout(policy)], []
+    for time_us, place, (following,) in timed("policies", later, "(time, policy)", (2,)):
+        if not isinstance(following, Policy):
+            raise InputTypeError(f"policies[{place}]: expected a Policy, got {type(following).__name__}")
+        layouts.append(Layout(following, layouts[-1].codes))
+        times_us.append(time_us)
+    return layouts, times_us
+
+
+def _begin(log: Log, other_times_us: list[int], restore_at: Moment | None, spent: object) -> int:
+    if restore_at is not None:
+        return int(Numbers("restore_at", "moment", [restore_at], required=True).encode(slice(None))[0])
+    if spent is not None:
+        raise InputError("spent: it needs restore_at")
+    for name in ("started", "granted", "pool"):
+        if name in log.numbers or name in log.texts:
+            raise InputError(f"log: the column {name!r} is for rows that are restored, and needs restore_at")
+    return min(other_times_us + ([log.arrival_us(0)] if log.count else []), default=0)
+
+
+def _rows_before(log: Log, time_us: int) -> int:
+    return bisect_left(range(log.count), time_us, key=log.arrival_us)
+
+
+def _restore(
+    replayer: _kernel.Replayer, log: Log, encoder: Encoder, count: int, now_us: int, spent: Mapping[str, float] | None
+) -> None:
+    layout, numbers = replayer._tables.layout, np.arange(log.count)
+    if "started" in log.numbers:
+        later = numbers[log.rows(count, log.count)]
+        if (has_started := log.numbers["started"].encode(later) != ABSENT).any():
+            raise InputError(f"column 'started', row {later[has_started.argmax()]}: it arrives at or after restore_at")
+    rows: Rows = numbers[log.rows(0, count)]
+    batch = encoder.batch(rows)
+    started, granted = (
+        log.numbers[name].encode(rows) if name in log.numbers else np.full(count, ABSENT)
+        for name in ("started", "granted")
+    )
+    pasts = []
+    for at, (row, home) in enumerate(zip(numbers[rows].tolist(), replayer.home_pools(batch), strict=True)):
+        pool, node = (
+            texts.values[texts.codes[row]] if (texts := log.text(name)) else None for name in ("pool", "node")
+        )
+        pool = layout.pool_names[home] if pool is None else pool
+        if started[at] == ABSENT:
+            pasts.append(Past(f"row {row}", int(batch.arrival_us[at]), None, 0, pool, None))
+            continue
+        if started[at] > now_us:
+            raise InputError(f"column 'started', row {row}: it is after restore_at")
+        nodes = list(layout.tables[pool].nodes or ()) if pool in layout.tables else []
+        nodes = [node] if node in nodes else nodes
+        pasts.append(Past(f"row {row}", int(batch.arrival_us[at]), int(started[at]), int(granted[at]), pool, nodes))
+    replayer.restore(batch, Restart(layout, pasts, spent))

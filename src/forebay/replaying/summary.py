@@ -1,0 +1,182 @@
+"""A replay in a few figures: in all, by home group, and by the pool where each row ended."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forebay.accounts import Bill, Bills, shown_pools
+from forebay.bounds import US_PER_HOUR
+from forebay.replaying.printing import format_summary
+from forebay.tables import Layout
+
+Columns = Mapping[str, NDArray[Any]]
+Words = Mapping[str, Sequence[str | None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """Waits are in seconds, over the rows that ran, and None if none did."""
+
+    requests: int
+    outcomes: dict[str, int]
+    routes: dict[str, int]
+    reasons: dict[str, int]
+    wait_mean: float | None
+    wait_p50: float | None
+    wait_p95: float | None
+    wait_p99: float | None
+    wait_max: float | None
+    lost: float
+    unit_hours: float
+    spend: float
+    utilisation: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class GroupFigures(Figures):
+    keys: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class PoolFigures(Figures):
+    up_hours: float
+    starts: int
+    closed_hours: float
+    nodes: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """Prints as a table."""
+
+    total: Figures
+    groups: dict[str, GroupFigures]
+    pools: dict[str, PoolFigures]
+    span: float
+    run_time_model: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain data, fit for JSON."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return format_summary(self.to_dict())
+
+
+def describe_run_time(layouts: Iterable[Layout], parallel: float) -> str:
+    speeds = {
+        f"{name} {pool.speed:g}": None
+        for each in layouts
+        for name, pool in each.policy.pools.items()
+        if pool.speed != 1
+    }
+    words = "logged durations"
+    if parallel:
+        words += f", of which {100 * parallel:g}% scales with granted over logged units (Amdahl's law)"
+    return f"{words}, divided by each pool's speed ({', '.join(speeds)})" if speeds else words
+
+
+@dataclass(frozen=True)
+class Summariser:
+    """Keeps what a summary needs beside the rows."""
+
+    layout: Layout
+    accounts: dict[str, Any]
+    span: float
+    run_time_model: str
+
+    def summarise(self, columns: Columns, words: Words) -> Summary:
+        layout, bills = self.layout, Bills(self.layout, self.accounts)
+        by_group, by_pool = (_rows_by_name(columns[name], words[name]) for name in ("group", "pool"))
+        nothing = np.zeros(0, np.intp)
+        pools = {
+            name: self._pool(
+                code, _of_rows(columns, words, rows), bills.pools[name], _count(columns, words, "node", rows)
+            )
+            for name, code in shown_pools(layout, self.accounts).items()
+            for rows in [by_pool.get(name, nothing)]
+        }
+        groups = {
+            name: self._group(name, _of_rows(columns, words, by_group.get(name, nothing)), bills)
+            for name in dict.fromkeys([*layout.policy.groups, *by_group])
+        }
+        total = Figures(
+            **_of_rows(columns, words, slice(None)),
+            unit_hours=sum(pool.unit_hours for pool in pools.values()),
+            spend=sum(pool.spend for pool in pools.values()),
+            utilisation=self._utilisation({layout.codes.pools[name]: bills.pools[name] for name in pools}),
+        )
+        return Summary(total, groups, pools, self.span, self.run_time_model)
+
+    def _pool(self, code: int, of_rows: dict[str, Any], bill: Bill, nodes: dict[str, int]) -> PoolFigures:
+        meter = self.accounts["pools"][code]["meter"]
+        is_replica = "/" in self.layout.pool_names[code]
+        return PoolFigures(
+            **of_rows,
+            unit_hours=bill.unit_hours,
+            spend=bill.spend,
+            utilisation=self._utilisation({code: bill}),
+            up_hours=meter["up_us"] / US_PER_HOUR,
+            starts=meter["starts"],
+            closed_hours=0.0 if is_replica else meter["closed_us"] / US_PER_HOUR,
+            nodes=nodes,
+        )
+
+    def _group(self, name: str, of_rows: dict[str, Any], bills: Bills) -> GroupFigures:
+        table, codes = self.layout.policy.groups.get(name), self.layout.codes
+        pool = table.pool if table else name
+        at_home = {codes.pools[pool]: bills.by_group_and_pool[name, pool]} if pool in codes.pools else {}
+        return GroupFigures(
+            **of_rows,
+            unit_hours=bills.groups[name].unit_hours,
+            spend=bills.groups[name].spend,
+            utilisation=self._utilisation(at_home),
+            keys=self.accounts["groups"][codes.groups[name, False]]["most_keys"] if table and table.per else None,
+        )
+
+    def _utilisation(self, bills: Mapping[int, Bill]) -> float | None:
+        """Over those of the pools that limit units or, if none does, over those that limit slots."""
+        for offer, use in (("offered_unit_us", "unit_hours"), ("offered_slot_us", "slot_hours")):
+            offers = {code: offered for code in bills if (offered := self.accounts["pools"][code]["meter"][offer])}
+            if offers:
+                return float(sum(getattr(bills[code], use) for code in offers) * US_PER_HOUR / sum(offers.values()))
+        return None
+
+
+def _rows_by_name(codes: NDArray[np.int32], names: Sequence[str | None]) -> dict[str, Any]:
+    """Two codes have one name where a group has taken that of a dropped pool."""
+    canonical = {name: code for code, name in enumerate(names)}
+    codes = np.array([canonical[name] for name in names], np.min_scalar_type(len(names)))[codes]
+    counts = np.bincount(codes, minlength=len(names))
+    if np.count_nonzero(counts) == 1:
+        return {str(names[int(counts.argmax())]): slice(None)}
+    parts = np.split(np.argsort(codes, kind="stable"), counts.cumsum()[:-1])
+    return {str(name): rows for name, rows in zip(names, parts, strict=True) if len(rows)}
+
+
+def _count(columns: Columns, words: Words, name: str, rows: Any) -> dict[str, int]:
+    found: dict[str, int] = {}
+    counts = np.bincount(columns[name][rows])
+    for code in np.flatnonzero(counts).tolist():
+        if (word := words[name][code]) is not None:
+            found[word] = int(counts[code])
+    return found
+
+
+def _of_rows(columns: Columns, words: Words, rows: Any) -> dict[str, Any]:
+    waits = columns["wait"][rows]
+    requests, waits = len(waits), waits[~np.isnan(waits)]
+    figures = [waits.mean(), *np.percentile(waits, [50, 95, 99, 100], overwrite_input=True)] if len(waits) else []
+    names = ("wait_mean", "wait_p50", "wait_p95", "wait_p99", "wait_max")
+    return {
+        "requests": requests,
+        "outcomes": _count(columns, words, "state", rows),
+        "routes": _count(columns, words, "route", rows),
+        "reasons": _count(columns, words, "reason", rows),
+        **dict.fromkeys(names),
+        **dict(zip(names, map(float, figures), strict=False)),
+        "lost": float(columns["lost"][rows].sum()),
+    }

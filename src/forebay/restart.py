@@ -1,0 +1,79 @@
+"""Checks the live work that a new scheduler, or a replay, takes over."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from forebay._kernel import encode
+from forebay.bounds import MAX_COUNT
+from forebay.errors import InputError, InputTypeError
+from forebay.tables import Layout
+from forebay.tables.layout import look_up
+
+
+class Past(NamedTuple):
+    """What one request has done so far. `label` names it in errors."""
+
+    label: str
+    submitted_us: int
+    started_us: int | None
+    granted: int
+    pool: str
+    nodes: Sequence[str] | None
+
+
+class Restart:
+    """The arrays that the kernel restores from, for requests in order of age."""
+
+    def __init__(self, layout: Layout, pasts: Sequence[Past], spent: Mapping[str, float] | None) -> None:
+        self.layout = layout
+        self._units: Counter[str] = Counter()
+        self._nodes: list[int] = []
+        self.pasts = np.array([self._row(past) for past in pasts], np.int64).reshape(-1, 5)
+        self.nodes = np.array(self._nodes, np.int32)
+        if spent is not None and not isinstance(spent, Mapping):
+            raise InputTypeError(f"spent: expected a dict of unit-hours by pool, got {type(spent).__name__}")
+        self.spent = np.array([self._spent(*item) for item in (spent or {}).items()], np.int64).reshape(-1, 2)
+
+    def _row(self, past: Past) -> tuple[int, ...]:
+        try:
+            look_up(past.pool, self.layout.tables, "pool")
+            nodes = self._check_waiter(past) if past.started_us is None else self._check_running(past)
+        except InputError as error:
+            raise type(error)(f"{past.label}: {error}") from None
+        self._nodes += nodes
+        started_us = MAX_COUNT if past.started_us is None else past.started_us
+        return past.submitted_us, started_us, past.granted, self.layout.codes.pools[past.pool], len(nodes)
+
+    def _check_waiter(self, past: Past) -> list[int]:
+        if "/" in past.pool:
+            raise InputError(f"it has no grant, and nothing waits in a replica such as {past.pool!r}")
+        if past.nodes:
+            raise InputError("it has nodes but no grant")
+        return []
+
+    def _check_running(self, past: Past) -> list[int]:
+        nodes = [self.layout.node_code(past.pool, node) for node in past.nodes or ()]
+        self._units[past.pool] += past.granted
+        if past.started_us is not None and past.started_us < past.submitted_us:
+            raise InputError("it started before it was submitted")
+        if self._units[past.pool] > MAX_COUNT:
+            raise InputError(f"the grants in pool {past.pool!r} come to more than {MAX_COUNT}")
+        if self.layout.tables[past.pool].nodes and not nodes:
+            raise InputError(f"nodes: pool {past.pool!r} has nodes, so running work must say which it is on")
+        if len(set(nodes)) < len(nodes) or min(nodes, default=0) < 0:
+            raise InputError(f"nodes: expected distinct names, got {list(past.nodes or ())}")
+        if nodes and past.granted % len(nodes):
+            raise InputError(f"a grant of {past.granted} cannot be shared equally by {len(nodes)} nodes")
+        return nodes
+
+    def _spent(self, pool: str, unit_hours: float) -> tuple[int, int]:
+        try:
+            code = self.layout.pool_code(pool)
+            if self.layout.tables[pool].budget is None:
+                raise InputError("this pool has no budget")
+            return code, encode("budget_limit", unit_hours, "unit-hours")
+        except InputError as error:
+            raise type(error)(f"spent[{pool!r}]: {error}") from None

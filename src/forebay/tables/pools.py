@@ -1,0 +1,96 @@
+"""The parts of a pool's record that follow from its own table."""
+
+from collections.abc import Iterable
+from math import inf
+
+from forebay.bounds import MAX_COUNT, US_PER_HOUR, microseconds, unit_microseconds
+from forebay.policy import Per, Pool, Price, Scale, times
+from forebay.policy.schema import LIMITS, Limited
+from forebay.tables.records import Record, Records, span
+
+ORDERS = ("strict", "fair", "fit", "backfill")
+EARLIEST_US = -(2**62)
+
+
+def limit(count: int | None) -> int:
+    return MAX_COUNT if count is None else count
+
+
+def limits_record(owner: Limited | Per | None) -> Record:
+    return {name: limit(getattr(owner, name, None)) for name in LIMITS}
+
+
+def replica_of(pool: Pool, scale: Scale) -> Pool:
+    """A replica's table, without the settings, which it shares."""
+    return Pool(
+        capacity=pool.capacity if scale.capacity is None else scale.capacity,
+        slots=pool.slots if scale.slots is None else scale.slots,
+        price=scale.price or pool.price,
+        increment=pool.increment,
+        rounding=pool.rounding,
+        max_grant=pool.max_grant,
+        speed=pool.speed,
+    )
+
+
+def remains_of(pool: Pool) -> Pool:
+    """What the running work of a dropped pool still needs of it."""
+    return Pool(price=pool.price, increment=pool.increment, rounding=pool.rounding)
+
+
+def pool_record(pool: Pool, records: Records) -> Record:
+    scale, nodes = pool.scale or Scale(max_replicas=0), (pool.nodes or {}).values()
+    return {
+        "limits": limits_record(pool),
+        "increment": pool.increment,
+        "rounds_down": pool.rounding == "down",
+        "max_grant": limit(pool.max_grant),
+        "order": ORDERS.index(pool.order),
+        "lookahead": pool.lookahead,
+        "patience_us": microseconds(pool.patience or 0),
+        "special": bool(nodes or scale.max_replicas or pool.budget or pool.order in ("fit", "backfill")),
+        "elastic": bool(scale.max_replicas or pool.budget or pool.suspend),
+        "budget_unit_us": unit_microseconds(pool.budget.unit_hours if pool.budget else inf),
+        "suspends": pool.suspend is not None,
+        "start_us": microseconds(pool.suspend.wake_delay if pool.suspend else 0),
+        "idle_us": microseconds(pool.suspend.idle_timeout if pool.suspend else inf),
+        "speed": pool.speed,
+        "offered_units": _offered(pool.capacity, (node.capacity for node in nodes)),
+        "offered_slots": _offered(pool.slots, (node.slots for node in nodes)),
+        "plan": _plan(pool, records),
+        "price": _price(pool.price or Price()),
+        "scale": {
+            "max_replicas": scale.max_replicas,
+            "above_queued": scale.above_queued,
+            "deadline_us": microseconds(scale.start_deadline or inf),
+            "backoff_us": microseconds(scale.backoff),
+            "max_backoff_us": microseconds(scale.max_backoff),
+        },
+    }
+
+
+def _offered(of_pool: int | None, of_nodes: Iterable[int | None]) -> float:
+    sizes = [limit(size) for size in of_nodes]
+    least = min(limit(of_pool), sum(sizes) if sizes else MAX_COUNT)
+    return 0.0 if least == MAX_COUNT else float(least)
+
+
+def _price(price: Price) -> Record:
+    return {
+        "per_unit_us": (price.per_unit_hour or 0) / US_PER_HOUR,
+        "per_us": (price.per_hour or 0) / US_PER_HOUR,
+        "minimum_us": microseconds(price.minimum),
+    }
+
+
+def _plan(pool: Pool, records: Records) -> Record:
+    plan, where = pool.plan, times.zone(pool.timezone, "timezone")
+    periods = [times.period(window, where, "plan")._asdict() for window in plan.windows] if plan else []
+    return {
+        "present": plan is not None,
+        "stops": plan is not None and plan.at_close == "stop",
+        "windows": span(records.windows, periods),
+        "from_us": times.moment(plan.valid_from, where, "plan") if plan and plan.valid_from else EARLIEST_US,
+        "until_us": times.moment(plan.valid_until, where, "plan") if plan and plan.valid_until else MAX_COUNT,
+        "lead_us": microseconds(plan.lead_time if plan else 0),
+    }
