@@ -1,0 +1,50 @@
+"""Times cases with pytest-benchmark, and prints each one's ratio to the first case of its group."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+from workload import Log, standard_log
+
+SECONDS_EACH: dict[str, dict[str, float]] = defaultdict(dict)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--small", action="store_true", help="a hundredth of the requests and waiters, for a quick check")
+
+
+@pytest.fixture(scope="session")
+def divisor(pytestconfig: pytest.Config) -> int:
+    return 100 if pytestconfig.getoption("small") else 1
+
+
+@pytest.fixture(scope="session")
+def log(divisor: int) -> Log:
+    return standard_log(5_000_000 // divisor)
+
+
+@pytest.fixture
+def measure(benchmark: Any) -> Callable[..., None]:
+    """`run` handles `count` requests. The best round counts, as noise only ever adds time."""
+
+    def measure(group: str, case: str, run: Callable[[], object], count: int, rounds: int) -> None:
+        benchmark.group = group
+        benchmark.pedantic(run, rounds=rounds)
+        if not benchmark.disabled:
+            SECONDS_EACH[group][case] = benchmark.stats["min"] / count
+
+    return measure
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    write = terminalreporter.write_line
+    for group, cases in SECONDS_EACH.items():
+        first = next(iter(cases.values()))
+        terminalreporter.section(group, sep="-")
+        write(f"{'':36}{'ns each':>10}{'million/s':>12}{'time ratio':>12}")
+        for case, seconds in cases.items():
+            write(f"{case:36}{seconds * 1e9:10,.0f}{1e-6 / seconds:12.2f}{seconds / first:12.2f}")
+    for report in terminalreporter.getreports("passed"):
+        for name, value in report.user_properties:
+            write(f"{name}: {value}")
