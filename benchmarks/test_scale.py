@@ -1,0 +1,101 @@
+"""The cost of a request from Python as waiters, groups and rules multiply, and the memory that a waiter takes."""
+
+import mmap
+from concurrent.futures import ProcessPoolExecutor
+from itertools import cycle, islice
+from multiprocessing import get_context
+from pathlib import Path
+
+import pytest
+
+from forebay import Group, Match, Policy, Pool, Rule, Scheduler
+
+NOW = 1.0
+STEPS = 10_000
+ROUNDS = 30
+STATM = Path("/proc/self/statm")
+
+
+class Backlog:
+    """One slot and a queue of constant length: each step submits one request, finishes one and starts the next."""
+
+    def __init__(self, waiters, groups=1, order="strict"):
+        names = [f"group{number}" for number in range(groups)]
+        policy = Policy(pools={"main": Pool(slots=1, order=order)}, groups=dict.fromkeys(names, Group(pool="main")))
+        self.scheduler, self.names = Scheduler(policy), cycle(names)
+        self.running = self.scheduler.submit(NOW, group=next(self.names))
+        for name in islice(self.names, waiters):
+            self.scheduler.submit(NOW, group=name)
+
+    def run(self, steps=STEPS):
+        scheduler, running = self.scheduler, self.running
+        for name in islice(self.names, steps):
+            scheduler.submit(NOW, group=name)
+            scheduler.finish(running, NOW)
+            [event] = scheduler.advance(NOW)
+            running = event.ticket
+        self.running = running
+
+    def check(self):
+        """When one finishes no group holds anything, so the fair order too is that of submission."""
+        for expected in range(2, STEPS):
+            self.run(1)
+            assert (self.running.id, self.running.state) == (expected, "running")
+
+
+@pytest.mark.parametrize("waiters", [10, 1_000_000])
+def test_waiters(waiters, divisor, measure):
+    waiters = max(waiters // divisor, 10)
+    backlog = Backlog(waiters)
+    backlog.check()
+    measure("submit, finish and advance, by waiters", f"{waiters:,} waiters", backlog.run, STEPS, ROUNDS)
+
+
+@pytest.mark.parametrize("groups", [10, 10_000])
+@pytest.mark.parametrize("order", ["strict", "fair"])
+def test_groups(order, groups, measure):
+    backlog = Backlog(20_000, groups, order)
+    backlog.check()
+    measure(f"submit, finish and advance, by groups, {order}", f"{groups:,} groups", backlog.run, STEPS, ROUNDS)
+
+
+@pytest.mark.parametrize("count", [10, 10_000])
+def test_rules(count, measure):
+    priorities = {f"user{number}": number % 64 for number in range(count)}
+    rules = [Rule(match=Match(user=user), priority=priority) for user, priority in priorities.items()]
+    scheduler = Scheduler(Policy(pools={"main": Pool()}, rules=rules))
+    users = list(islice(cycle(priorities), STEPS))
+
+    def run():
+        for user in users:
+            scheduler.finish(scheduler.submit(NOW, user=user), NOW)
+
+    for user, priority in priorities.items():
+        ticket = scheduler.submit(NOW, user=user)
+        assert (ticket.state, ticket.priority) == ("running", priority)
+        scheduler.finish(ticket, NOW)
+    measure("submit and finish, by rules", f"{count:,} rules", run, STEPS, ROUNDS)
+
+
+def resident_bytes():
+    return int(STATM.read_text().split()[1]) * mmap.PAGESIZE
+
+
+def fill_queue(waiters):
+    scheduler = Scheduler(Policy(pools={"main": Pool(slots=1)}))
+    scheduler.submit(NOW)
+    before = resident_bytes()
+    for _ in range(waiters):
+        scheduler.submit(NOW, user="dbt", units=4)
+    grown = resident_bytes() - before
+    return grown, scheduler.snapshot().pools["main"].queued
+
+
+@pytest.mark.skipif(not STATM.exists(), reason="resident memory is read from Linux's /proc")
+def test_memory(divisor, record_property):
+    """In a new process, which has no freed memory to reuse."""
+    waiters = 1_000_000 // divisor
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        grown, queued = process.submit(fill_queue, waiters).result()
+    assert queued == waiters
+    record_property("bytes per waiting request, with a user and units", round(grown / waiters))
