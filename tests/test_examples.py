@@ -1,0 +1,79 @@
+"""Runs each example as a user would, and reads what it prints."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+SNOWSET = ROOT.parent / "shared" / "traces" / "snowset-one-database.csv.gz"
+
+
+def run(*arguments):
+    done = subprocess.run([sys.executable, "-W", "error", *arguments], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def table(text):
+    """The figures of the first paragraph, by the label of their row."""
+    rows = (re.split(r"\s{2,}", line) for line in text.split("\n\n")[0].splitlines()[1:])
+    return {label: [float(cell.replace(",", "").rstrip("%")) for cell in cells] for label, *cells in rows}
+
+
+def test_a_million_requests_reach_every_group_and_pool():
+    printed = run(ROOT / "examples" / "million.py")
+    rows = table(printed)
+    requests, mean_wait = ({label: figures[column] for label, figures in rows.items()} for column in (0, 1))
+
+    assert requests["total"] == requests["pool main"] + requests["pool burst"] == 1_000_000
+    shares = [requests[label] / 1e6 for label in ("group dashboards", "group etl", "group adhoc", "pool burst")]
+    assert shares == pytest.approx([0.2, 0.4, 0.4, 0.05], abs=0.005)
+    assert 0 < mean_wait["group dashboards"] < mean_wait["group etl"]
+    assert re.search(r"^group adhoc .* timed_out; routes: .* divert$", printed, re.MULTILINE)
+    assert re.search(r"Replayed 1,000,000 synthetic requests in [\d.]+ s: [\d,]+ a second\.\n$", printed)
+
+
+def test_the_host_loop_meets_each_kind_of_ending():
+    assert run(ROOT / "examples" / "host_loop.py").splitlines() == [
+        "  0 s  load starts with 6 units",
+        "  1 s  report waits: pool_capacity",
+        "  2 s  export waits: pool_capacity",
+        "  3 s  train is refused: too_large",
+        " 10 s  load finishes",
+        " 10 s  report starts with 4 units",
+        " 22 s  export is refused: queue_timeout",
+        " 70 s  report is stopped: run_timeout",
+    ]
+
+
+def test_snowset_reads_unsorted_times_with_and_without_a_fraction(tmp_path):
+    trace = tmp_path / "synthetic.csv"
+    trace.write_text(
+        "durationTotal,createdTime\n" + "60000,2030-01-01 00:00:00.500000+00:00\n" + "60000,2030-01-01 00:00:00\n" * 4
+    )
+    rows = table(run(ROOT / "examples" / "snowset.py", trace))
+
+    assert rows["slots, always up"] == [5, 4]
+    assert rows["replica starts"] == [0, 1]
+    assert rows["wait max (s)"] == [0, 30]
+
+
+@pytest.mark.skipif(not SNOWSET.exists(), reason="the Snowset trace is not in ../shared/traces")
+def test_auto_scaling_trades_short_waits_for_spend_on_snowset():
+    printed = run(ROOT / "examples" / "snowset.py", SNOWSET)
+    rows = table(printed)
+
+    assert rows["queries finished"] == [25_848, 25_848]
+    assert rows["slots, always up"] == [21, 4]
+    (fixed_wait, scaling_wait), (fixed_spend, scaling_spend) = rows["wait max (s)"], rows["spend"]
+    assert fixed_wait == 0 < scaling_wait < 120
+    assert 0 < scaling_spend < fixed_spend / 4
+    assert "Snowset (Vuppalapati et al., NSDI 2020)" in printed
+
+
+def test_the_readme_example_runs():
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
+    assert "group etl" in run("-c", example)
