@@ -9,18 +9,19 @@ from setuptools import Extension, setup
 # No errno lets llrint be one instruction. No contraction keeps a replay's run times the same on every processor.
 FLAGS = [] if sys.platform == "win32" else ["-O3", "-fno-math-errno", "-ffp-contract=off"]
 
-kernel = Extension(
-    "forebay._kernel",
-    sources=["_core/_kernel.pyx"],
-    depends=sorted(path.as_posix() for path in Path("_core").rglob("*.p[xy][dx]")),
-    extra_compile_args=FLAGS,
-)
+# Cython's own scan of dependencies misses some cimports, and the directives below.
+INPUTS = [Path("setup.py"), *Path("_core").rglob("*.p[xy][dx]")]
+GENERATED = Path("build/_core/_kernel.c")
+is_stale = not GENERATED.exists() or any(path.stat().st_mtime > GENERATED.stat().st_mtime for path in INPUTS)
+
+kernel = Extension("forebay._kernel", sources=["_core/_kernel.pyx"], extra_compile_args=FLAGS)
 
 setup(
     ext_modules=cythonize(
         [kernel],
         include_path=["_core"],
         build_dir="build",
+        force=is_stale,
         compiler_directives={
             "language_level": 3,
             "auto_pickle": False,
