@@ -182,11 +182,11 @@ class Host:
         return False
 
     def follow_agenda(self):
-        for do, items in self.agenda.items():
-            if items and items[0][0] <= self.now_us:
-                do(*items.pop(0)[1])
-                return True
-        return False
+        due = [do for do, items in self.agenda.items() if items and items[0][0] <= self.now_us]
+        if due:
+            do = min(due, key=lambda do: self.agenda[do][0][0])
+            do(*self.agenda[do].pop(0)[1])
+        return bool(due)
 
     def next_own_us(self):
         times = [items[0][0] for items in self.agenda.values() if items]

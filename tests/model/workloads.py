@@ -206,7 +206,7 @@ def log_case(seed):
         return round(start + dice.ticks(earliest, length), 6)
 
     def policy_at(moment):
-        return [policy, *(later for since, later in case["policies"] if since <= max(moment, start))][-1]
+        return [policy, *(later for since, later in case["policies"] if since <= moment)][-1]
 
     earliest_change = -3 if "restore_at" in case else 0
     for moment in sorted(time(earliest_change) for _ in range(dice.randint(1, 3) if dice.uses("reconfigure") else 0)):

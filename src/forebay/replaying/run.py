@@ -122,4 +122,5 @@ def _restore(
         nodes = list(layout.tables[pool].nodes or ()) if pool in layout.tables else []
         nodes = [node] if node in nodes else nodes
         pasts.append(Past(f"row {row}", int(batch.arrival_us[at]), int(started[at]), int(granted[at]), pool, nodes))
+    replayer.run_until(now_us, False)
     replayer.restore(batch, Restart(layout, pasts, spent))

@@ -101,7 +101,7 @@ class Summariser:
         }
         groups = {
             name: self._group(name, _of_rows(columns, words, by_group.get(name, nothing)), bills)
-            for name in dict.fromkeys([*layout.policy.groups, *by_group])
+            for name in dict.fromkeys([*layout.policy.groups, *by_group, *bills.groups])
         }
         total = Figures(
             **_of_rows(columns, words, slice(None)),
