@@ -1,7 +1,7 @@
 # A growing array of records with a free list. Only `arena_reserve` allocates, and it moves the records.
-# A free record's first four bytes link it to the next.
+# A free record's first four bytes link it to the next. Python's raw allocator needs no GIL, and tracemalloc sees it.
 
-from libc.stdlib cimport free, realloc
+from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 
 from base cimport MAX_INDEX, NONE, i32, i64
 
@@ -19,7 +19,7 @@ cdef inline void arena_init(Arena* arena, size_t width) noexcept nogil:
 
 
 cdef inline void arena_destroy(Arena* arena) noexcept nogil:
-    free(arena.data)
+    PyMem_RawFree(arena.data)
     arena_init(arena, arena.width)
 
 
@@ -34,7 +34,7 @@ cdef inline bint arena_reserve(Arena* arena, i64 more) noexcept nogil:
     capacity = min(max(capacity, 2 * <i64>arena.capacity), <i64>MAX_INDEX)
     if <size_t>capacity > (<size_t>-1) // <size_t>arena.width:
         return False
-    data = realloc(arena.data, <size_t>capacity * <size_t>arena.width)
+    data = PyMem_RawRealloc(arena.data, <size_t>capacity * <size_t>arena.width)
     if data == NULL:
         return False
     arena.data, arena.capacity = <char*>data, <i32>capacity

@@ -14,7 +14,7 @@ RESERVES = (("reserve", "capacity"), ("reserve_slots", "slots"))
 
 def check(document: Document) -> None:
     """Raises PolicyError for the first fault."""
-    pools, groups = document.pools, document.groups or {}
+    pools, groups = document.pools, document.groups
     _check_names(pools, groups)
     homes = {*pools, *groups}
     if document.default_group is not None:
@@ -128,5 +128,5 @@ def _check_rule(rule: Rule, pools: Mapping[str, Pool], homes: Collection[str], p
         _refer(rule.group, homes, "group", f"{path}.group")
     if rule.match.between:
         start, end = (times.time_of_day(text, f"{path}.match.between") for text in rule.match.between)
-        if start == end:
+        if end in (start, start - times.DAY_US):
             raise PolicyError(f"{path}.match.between: it starts when it ends; leave it out to match all day")

@@ -8,14 +8,14 @@ import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from math import inf
-from types import MappingProxyType, NoneType, UnionType
+from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 import numpy as np
 
 from forebay.errors import PolicyError, suggest
-from forebay.policy.schema import OR_INF, Document, Table
+from forebay.policy.schema import OR_INF, Document, FrozenMap, Table
 
 Reader = Callable[[Any, str], Any]  # takes a value and its path
 
@@ -83,7 +83,7 @@ def _mapping_reader(read_item: Reader, marks: list[Any]) -> Reader:
         if not isinstance(value, Mapping):
             raise _unexpected(path, "a table", value)
         _check_length(len(value), marks, path)
-        return MappingProxyType({_text(key, path): read_item(item, f"{path}.{key}") for key, item in value.items()})
+        return FrozenMap({_text(key, path): read_item(item, f"{path}.{key}") for key, item in value.items()})
 
     return read
 

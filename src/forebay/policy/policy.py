@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, Self
 
 from forebay.bounds import MAX_POLICY_BYTES
@@ -32,7 +31,7 @@ class Policy:
         default_group: str | None = None,
         ignore_case: bool = False,
     ) -> Self:
-        tables = {"pools": pools, "groups": groups or None, "rules": rules}
+        tables = {"pools": pools, "groups": groups, "rules": rules}
         return cls.from_dict({"default_group": default_group, "ignore_case": ignore_case, **tables})
 
     @classmethod
@@ -93,7 +92,7 @@ class Policy:
     @property
     def groups(self) -> Mapping[str, Group]:
         """The groups by name, without the pools' own."""
-        return self._document.groups or MappingProxyType({})
+        return self._document.groups
 
     @property
     def rules(self) -> Sequence[Rule]:

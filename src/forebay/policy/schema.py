@@ -1,8 +1,8 @@
 """The tables of a policy and the range of each key. docs/policy.md says what they mean."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -23,6 +23,30 @@ Money = Annotated[float, Meta(ge=0, le=1e18)]
 UnitHours = Annotated[float, Meta(ge=0, le=MAX_HOURS), OR_INF]
 Texts = Annotated[Sequence[str], Meta(min_length=1)] | str
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+
+
+class FrozenMap(Mapping[str, Any]):
+    """A dict that cannot be changed and, unlike a mapping proxy, can be pickled."""
+
+    __slots__ = ("_items",)
+
+    def __init__(self, items: dict[str, Any]) -> None:
+        self._items = items
+
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items))
+
+    def __repr__(self) -> str:
+        return repr(self._items)
 
 
 class Table(Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
@@ -218,7 +242,7 @@ class Document(Table, frozen=True, kw_only=True):
     default_group: str | None = None
     ignore_case: bool = False
     pools: Annotated[Mapping[str, Pool], Meta(min_length=1), MANY]
-    groups: Annotated[Mapping[str, Group], MANY] | None = None
+    groups: Annotated[Mapping[str, Group], MANY] = FrozenMap({})
     rules: Annotated[Sequence[Rule], MANY] = ()
 
 
