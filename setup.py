@@ -7,7 +7,9 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 # No errno lets llrint be one instruction. No contraction keeps a replay's run times the same on every processor.
-FLAGS = [] if sys.platform == "win32" else ["-O3", "-fno-math-errno", "-ffp-contract=off"]
+# Vectors made of neighbouring counters stall on the single stores that come before them.
+UNIX_FLAGS = ["-O3", "-fno-math-errno", "-ffp-contract=off", "-fno-tree-slp-vectorize"]
+FLAGS = [] if sys.platform == "win32" else UNIX_FLAGS
 
 # Cython's own scan of dependencies misses some cimports, and the directives below.
 INPUTS = [Path("setup.py"), *Path("_core").rglob("*.p[xy][dx]")]

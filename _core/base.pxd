@@ -22,14 +22,24 @@ cdef extern from *:
     #ifdef _MSC_VER
     #include <intrin.h>
     static int forebay_highest_bit(uint64_t bits) { unsigned long at; _BitScanReverse64(&at, bits); return (int)at; }
+    #define forebay_prefetch(address) ((void)(address))
     #else
     #define forebay_highest_bit(bits) (63 - __builtin_clzll(bits))
+    #define forebay_prefetch(address) __builtin_prefetch(address)
+    #endif
+    #if (defined(__GNUC__) && __GNUC__ >= 9) || (defined(__clang__) && __clang_major__ >= 13)
+    #define forebay_rarely(condition) __builtin_expect_with_probability(!!(condition), 0, 0.9995)
+    #else
+    #define forebay_rarely(condition) (condition)
     #endif
     """
     const double SECOND_US "FOREBAY_SECOND_US"
     const i64 DAY_US "FOREBAY_DAY_US"
     const i64 LAST_US "FOREBAY_LAST_US"  # the latest time and the longest duration; a few of these add up safely
     int highest_bit "forebay_highest_bit"(u64 bits) noexcept nogil
+    void prefetch "forebay_prefetch"(const void* address) noexcept nogil
+    # Marks the way to a feature that most policies lack. The compiler keeps it out of line, and inlines the rest.
+    bint rarely "forebay_rarely"(bint condition) noexcept nogil
 
 cdef enum:
     NONE = -1  # no index or code

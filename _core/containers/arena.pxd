@@ -3,7 +3,7 @@
 
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
 
-from base cimport MAX_INDEX, NONE, i32, i64
+from base cimport MAX_INDEX, NONE, i32, i64, rarely
 
 cdef struct Arena:
     char* data
@@ -44,7 +44,7 @@ cdef inline bint arena_reserve(Arena* arena, i64 more) noexcept nogil:
 cdef inline i32 arena_take(Arena* arena) noexcept nogil:
     cdef i32 index = arena.free
     arena.used += 1
-    if index == NONE:
+    if rarely(index == NONE):
         arena.size += 1
         return arena.size - 1
     arena.free = (<i32*>(arena.data + <i64>index * arena.width))[0]
@@ -57,6 +57,11 @@ cdef inline void arena_give(Arena* arena, i32 index) noexcept nogil:
     arena.used -= 1
 
 
+cdef inline i32 arena_append(Arena* arena) noexcept nogil:
+    # For an arena whose records are never given back, only cleared.
+    arena.size = arena.used = arena.size + 1
+    return arena.size - 1
+
+
 cdef inline void arena_clear(Arena* arena) noexcept nogil:
     arena.size = arena.used = 0
-    arena.free = NONE

@@ -1,6 +1,6 @@
 # Ordered sets, as treaps that share one arena. A tree is the index of its root, or NONE while it is empty.
 
-from base cimport NONE, compare_ratios, i32, i64, u32
+from base cimport NONE, compare_ratios, i32, i64, rarely, u32
 from containers.arena cimport Arena, arena_give, arena_take
 
 cdef struct Rank:  # compared from the top down; a tree that needs fewer fields leaves the rest equal
@@ -123,16 +123,17 @@ cdef inline void tree_remove(Forest* forest, i32* root, i32* entry) noexcept nog
     entry[0] = NONE
 
 
+cdef inline bint stays_put(const Branch* branch, const Rank* rank) noexcept nogil:
+    return (
+        (branch.parent & branch.child[0] & branch.child[1]) == NONE
+        or branch.rank.id == rank.id and branch.rank.units == rank.units and branch.rank.amount == rank.amount
+    )
+
+
 cdef inline void tree_set(Forest* forest, i32* root, i32* entry, const Rank* rank) noexcept nogil:
     # Gives the branch that `entry` holds a new rank, or makes one.
-    cdef Branch* branch
-    if entry[0] != NONE:
-        branch = branch_at(forest, entry[0])
-        if (
-            (branch.parent & branch.child[0] & branch.child[1]) == NONE
-            or branch.rank.id == rank.id and branch.rank.units == rank.units and branch.rank.amount == rank.amount
-        ):
-            branch.rank = rank[0]
-            return
+    if rarely(entry[0] == NONE or not stays_put(branch_at(forest, entry[0]), rank)):
         tree_remove(forest, root, entry)
-    entry[0] = tree_insert(forest, root, rank[0])
+        entry[0] = tree_insert(forest, root, rank[0])
+    else:
+        branch_at(forest, entry[0]).rank = rank[0]

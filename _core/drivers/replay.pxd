@@ -2,10 +2,15 @@
 
 from libc.math cimport NAN, llrint
 
-from base cimport ABSENT, LAST_US, NEVER, NONE, SECOND_US, i32, i64, u8
-from codes cimport DRAINED, ENDED, HOST_FAILED, HOST_FINISHED, OUT_OF_MEMORY, QUEUED, STARTED, STOP, Hand, Reason
+from base cimport ABSENT, LAST_US, NEVER, NONE, SECOND_US, i32, i64, prefetch, rarely, u8, u32
+from codes cimport (
+    DRAINED, ENDED, HOST_FAILED, HOST_FINISHED, OUT_OF_MEMORY, QUEUED, RUNNING, STARTED, STOP, Hand, Reason,
+)
 from containers.arena cimport Arena, arena_clear, arena_reserve
-from containers.heap cimport Heap, heap_first, heap_remove, heap_reserve, heap_set
+from containers.heap cimport Heap, heap_first, heap_pull, heap_push, heap_reserve
+from containers.tournament cimport (
+    Tournament, earliest_item, earliest_time, tournament_enter, tournament_leave, tournament_set,
+)
 from engine.calls cimport end, is_live, reconsider, record, steer, submit
 from engine.classify cimport classify
 from engine.explain cimport why_waiting
@@ -17,7 +22,7 @@ from engine.state cimport (
     reserve_requests,
 )
 from engine.tables cimport FIELDS, KEY, UNITS, Ask, Tables, given_or, has_nodes, put
-from engine.timers cimport fire_next, next_timer
+from engine.timers cimport fire, next_timer
 
 cdef enum Status:
     DONE
@@ -27,7 +32,11 @@ cdef enum Status:
 
 cdef enum:
     MAX_TERMS = 2054
-    STEPS_BETWEEN_PAUSES = 1 << 20
+    TIMERS_BETWEEN_PAUSES = 1 << 16
+
+cdef struct Column:
+    const i64* values
+    size_t field
 
 cdef struct Rows:  # some rows of a log, encoded for one policy. A missing value is ABSENT, and a missing column NULL
     i64 count
@@ -38,9 +47,8 @@ cdef struct Rows:  # some rows of a log, encoded for one policy. A missing value
     const i64* out_of_memory
     const i64* resize_after_us
     const i64* resize_to
-    int field_count
-    int fields[FIELDS]
-    const i64* values[FIELDS]
+    u32 given                  # the fields of `columns`
+    Column columns[FIELDS]     # up to the first without values
     int text_count
     const i32* terms           # text_count by count; NONE where rules do not know the text
     const i32* role_sets       # each row's roles are role_terms from role_starts[set] to role_starts[set + 1]
@@ -50,14 +58,15 @@ cdef struct Rows:  # some rows of a log, encoded for one policy. A missing value
 
 cdef struct Job:  # the row behind a request
     i64 row
-    i64 arrival_us
     i64 duration_us
+    i32 leaf           # in `running`
+    # These are read only in an eventful replay, or a rerun.
+    bint runs_out      # of memory, if its first attempt is at home
     i64 units
-    i64 lost_us
     i64 ends_us
     i64 resize_after_us
     i64 resize_to
-    bint runs_out  # of memory, if its first attempt is at home
+    i64 waited_us      # by its first attempt
 
 cdef struct Change:  # an action or a reading
     i64 time_us
@@ -67,7 +76,7 @@ cdef struct Change:  # an action or a reading
     i32 hand
     i32 gauge  # NONE in an action
 
-cdef struct Results:  # by row. The last three start as zeros, and are written only where they are not
+cdef struct Results:  # by row. They start as zeros, and a page that nothing writes to costs no time or memory
     double* start
     double* end
     double* wait
@@ -84,13 +93,16 @@ cdef struct Results:  # by row. The last three start as zeros, and are written o
 cdef struct Replay:
     Engine* engine
     double parallel
-    Arena jobs    # by the index of their request
-    Heap running  # by their next resize or their end
+    bint is_eventful    # some job may do more than run for its logged duration
+    Arena jobs          # by the index of their request
+    Tournament running  # by their next resize or their end
     Heap stopped
     const Change* change
     const Change* changes_end
+    i64 aside_us        # when the next stopped job or change is due
     Results results
-    i64 steps
+    i64 timers          # how many have fired
+    Status status
 
 
 cdef inline Job* job_at(const Replay* replay, i32 index) noexcept nogil:
@@ -99,21 +111,16 @@ cdef inline Job* job_at(const Replay* replay, i32 index) noexcept nogil:
 
 cdef inline bint reserve_jobs(Replay* replay, i64 more) noexcept nogil:
     cdef Engine* e = replay.engine
-    return e.requests.used + more <= replay.stopped.positions.size or (
+    return not rarely(e.requests.used + more > replay.stopped.slots.size) or (
         reserve_requests(e, more)
         and arena_reserve(&replay.jobs, e.requests.capacity)
-        and heap_reserve(&replay.running, e.requests.capacity)
         and heap_reserve(&replay.stopped, e.requests.capacity)
     )
 
 
-cdef inline i32 classify_row(const Tables* tables, const Rows* rows, i64 at, Ask* ask, i64 wall_us) noexcept nogil:
+cdef inline i32 classify_texts(const Tables* tables, const Rows* rows, i64 at, Ask* ask, i64 wall_us) noexcept nogil:
     cdef i32[MAX_TERMS] terms
     cdef i32 count = 0, column
-    ask.given = 0
-    for column in range(rows.field_count):
-        if rows.values[column][at] != ABSENT:
-            put(ask, rows.fields[column], rows.values[column][at])
     for column in range(rows.text_count):
         terms[count] = rows.terms[column * rows.count + at]
         count += terms[count] != NONE
@@ -124,19 +131,37 @@ cdef inline i32 classify_row(const Tables* tables, const Rows* rows, i64 at, Ask
     return classify(tables, ask, terms, count, wall_us)
 
 
+cdef inline i32 classify_row(const Tables* tables, const Rows* rows, i64 at, Ask* ask, i64 wall_us) noexcept nogil:
+    cdef const Column* column = &rows.columns[0]
+    ask.given = rows.given
+    while column.values != NULL:
+        ask.value[column.field] = column.values[at]
+        if rarely(column.values[at] == ABSENT):
+            ask.given ^= 1U << column.field
+        column += 1
+    if rarely(tables.rule_count):
+        return classify_texts(tables, rows, at, ask, wall_us)
+    return classify(tables, ask, NULL, 0, wall_us)
+
+
 cdef inline void add_key(const Tables* tables, const Rows* rows, i64 at, i32 home, Ask* ask) noexcept nogil:
-    if tables.groups[home].key_source != NONE:
+    if rarely(tables.groups[home].key_source != NONE):
         put(ask, KEY, rows.keys[tables.groups[home].key_source * rows.count + at])
 
 
-cdef inline void read_job(Job* job, const Rows* rows, i64 at, const Ask* ask) noexcept nogil:
+cdef inline void read_job(const Replay* replay, Job* job, const Rows* rows, i64 at, const Ask* ask) noexcept nogil:
     job.row = rows.first + at if rows.numbers == NULL else rows.numbers[at]
-    job.arrival_us, job.duration_us, job.lost_us = rows.arrival_us[at], rows.duration_us[at], 0
-    job.units = given_or(ask, UNITS, 0)
-    job.runs_out = rows.out_of_memory != NULL and rows.out_of_memory[at] == 1
-    job.resize_after_us = ABSENT
-    if rows.resize_to != NULL and rows.resize_to[at] != ABSENT:
-        job.resize_after_us, job.resize_to = rows.resize_after_us[at], rows.resize_to[at]
+    job.duration_us = rows.duration_us[at]
+    prefetch(&replay.results.start[job.row])
+    prefetch(&replay.results.wait[job.row])
+    prefetch(&replay.results.end[job.row])
+    prefetch(&replay.results.granted[job.row])
+    if rarely(replay.is_eventful):
+        job.units = given_or(ask, UNITS, 0)
+        job.runs_out = rows.out_of_memory != NULL and rows.out_of_memory[at] == 1
+        job.resize_after_us = ABSENT
+        if rows.resize_to != NULL:
+            job.resize_after_us, job.resize_to = rows.resize_after_us[at], rows.resize_to[at]
 
 
 cdef inline i64 run_time(const Replay* replay, const Job* job, const Request* request) noexcept nogil:
@@ -148,39 +173,52 @@ cdef inline i64 run_time(const Replay* replay, const Job* job, const Request* re
     return llrint(min(job.duration_us * stretch / speed, 2.0 * LAST_US))
 
 
-cdef inline void run_job(Replay* replay, i32 index) noexcept nogil:
+cdef inline i64 plan_job(const Replay* replay, Job* job, const Request* request) noexcept nogil:
+    # Returns the time of its resize or, without one, its end. A restored job started before now.
     cdef const Engine* e = replay.engine
-    cdef const Request* request = request_at(e, index)
-    cdef Job* job = job_at(replay, index)
-    cdef i64 next_us = max(request.outcome.started_us + run_time(replay, job, request), e.now_us)
-    job.ends_us = next_us
+    cdef i64 started_us = request.outcome.started_us
+    job.ends_us = max(started_us + run_time(replay, job, request), e.now_us)
     job.runs_out = job.runs_out and not request.is_rerun and not is_guest(e, request)
-    if job.resize_after_us != ABSENT and job.resize_after_us < next_us - request.outcome.started_us:
-        if request.outcome.started_us + job.resize_after_us >= e.now_us:
-            next_us = request.outcome.started_us + job.resize_after_us
-    heap_set(&replay.running, index, next_us, request.outcome.id)
+    if job.resize_after_us != ABSENT and e.now_us <= started_us + job.resize_after_us < job.ends_us:
+        return started_us + job.resize_after_us
+    return job.ends_us
 
 
-cdef inline void write_row(Replay* replay, i32 index) noexcept nogil:
-    cdef const Engine* e = replay.engine
-    cdef const Request* request = request_at(e, index)
-    cdef const Job* job = job_at(replay, index)
+cdef inline void run_job(Replay* replay, i32 index) noexcept nogil:
+    cdef const Request* request = request_at(replay.engine, index)
+    cdef Job* job = job_at(replay, index)
+    cdef i64 next_us = request.outcome.started_us + job.duration_us
+    if rarely(replay.is_eventful):
+        next_us = plan_job(replay, job, request)
+    job.leaf = tournament_enter(&replay.running, index, next_us, request.outcome.id)
+    if rarely(job.leaf == NONE):
+        replay.status = NO_MEMORY
+
+
+cdef inline void write_place(const Replay* replay, const Request* request, const Job* job) noexcept nogil:
     cdef const Results* results = &replay.results
-    cdef i64 row = job.row, started_us = request.outcome.started_us
-    cdef i32 cell = cells_of(e, request)
-    results.start[row] = NAN if started_us == NEVER else started_us / SECOND_US
-    results.wait[row] = NAN if started_us == NEVER else (started_us - job.arrival_us - job.lost_us) / SECOND_US
-    results.end[row] = e.now_us / SECOND_US
+    cdef i32 cell = cells_of(replay.engine, request)
+    results.group[job.row], results.pool[job.row] = request.outcome.home, request.outcome.pool
+    if request.outcome.route or request.outcome.moved_because:
+        results.route[job.row], results.moved_because[job.row] = request.outcome.route, request.outcome.moved_because
+    if cell != NONE and cell_at(replay.engine, cell).next == NONE:
+        results.node[job.row] = cell_at(replay.engine, cell).node + 1
+    if request.outcome.started_us == NEVER:
+        results.start[job.row] = results.wait[job.row] = NAN
+    elif request.is_rerun:
+        results.wait[job.row] = (request.outcome.started_us - request.outcome.submitted_us + job.waited_us) / SECOND_US
+
+
+cdef inline void write_row(const Replay* replay, const Request* request, const Job* job) noexcept nogil:
+    cdef const Results* results = &replay.results
+    cdef i64 row = job.row
+    results.start[row] = request.outcome.started_us / SECOND_US
+    results.wait[row] = (request.outcome.started_us - request.outcome.submitted_us) / SECOND_US
+    results.end[row] = replay.engine.now_us / SECOND_US
     results.granted[row] = request.outcome.granted
-    results.group[row], results.pool[row] = request.outcome.home, request.outcome.pool
     results.state[row], results.reason[row] = request.outcome.state, request.outcome.reason
-    results.route[row] = request.outcome.route
-    if request.outcome.moved_because:
-        results.moved_because[row] = request.outcome.moved_because
-    if cell != NONE and cell_at(e, cell).next == NONE:
-        results.node[row] = cell_at(e, cell).node + 1
-    if job.lost_us:
-        results.lost[row] = job.lost_us / SECOND_US
+    if rarely(request.outcome.home or request.outcome.pool or not request.is_plain or not request.outcome.granted):
+        write_place(replay, request, job)
 
 
 cdef inline void write_waiters(Replay* replay) noexcept nogil:
@@ -189,68 +227,86 @@ cdef inline void write_waiters(Replay* replay) noexcept nogil:
     cdef i32 index
     for index in range(e.requests.size):
         if is_live(request_at(e, index)):
-            write_row(replay, index)
+            write_row(replay, request_at(e, index), job_at(replay, index))
             replay.results.end[job_at(replay, index).row] = NAN
             replay.results.reason[job_at(replay, index).row] = why_waiting(e, request_at(e, index))
 
 
 cdef inline void retire(Replay* replay, i32 index) noexcept nogil:
-    write_row(replay, index)
+    write_row(replay, request_at(replay.engine, index), job_at(replay, index))
     release(replay.engine, index)
+
+
+cdef inline void look_aside(Replay* replay) noexcept nogil:
+    replay.aside_us = replay.stopped.first_us
+    if replay.change != replay.changes_end:
+        replay.aside_us = min(replay.aside_us, max(replay.change.time_us, replay.engine.now_us))
+
+
+cdef inline void read_other_event(Replay* replay, const Event* event) noexcept nogil:
+    if event.kind == STOP:
+        tournament_leave(&replay.running, job_at(replay, event.request).leaf)
+        heap_push(&replay.stopped, event.request, event.time_us, request_at(replay.engine, event.request).outcome.id)
+        look_aside(replay)
+    elif event.kind == ENDED:
+        retire(replay, event.request)
 
 
 cdef inline void read_events(Replay* replay) noexcept nogil:
     cdef Engine* e = replay.engine
-    cdef const Event* event
     cdef i32 at
-    for at in range(e.events.size):
-        event = event_at(e, at)
-        if event.kind == STARTED:
-            run_job(replay, event.request)
-        elif event.kind == STOP:
-            heap_remove(&replay.running, event.request)
-            heap_set(&replay.stopped, event.request, e.now_us, request_at(e, event.request).outcome.id)
-        elif event.kind == ENDED:
-            retire(replay, event.request)
-    arena_clear(&e.events)
+    if e.events.size:
+        for at in range(e.events.size):
+            if rarely(event_at(e, at).kind != STARTED):
+                read_other_event(replay, event_at(e, at))
+            else:
+                run_job(replay, event_at(e, at).request)
+        arena_clear(&e.events)
 
 
-cdef inline void end_job(Replay* replay, i32 index, Reason how) noexcept nogil:
+cdef inline void fail_job(Replay* replay, i32 index, Reason how) noexcept nogil:
     cdef Engine* e = replay.engine
     cdef i32 again = end(e, index, how)
+    cdef const Request* request = request_at(e, index)
     if again == NONE:
-        write_row(replay, index)
-    else:
-        job_at(replay, again)[0] = job_at(replay, index)[0]
-        job_at(replay, again).lost_us = e.now_us - request_at(e, index).outcome.started_us
+        retire(replay, index)
+        return
+    job_at(replay, again)[0] = job_at(replay, index)[0]
+    job_at(replay, again).waited_us = request.outcome.started_us - request.outcome.submitted_us
+    replay.results.lost[job_at(replay, index).row] = (e.now_us - request.outcome.started_us) / SECOND_US
     release(e, index)
 
 
 cdef inline void attend_running(Replay* replay) noexcept nogil:
-    cdef i32 index = heap_first(&replay.running)
+    cdef i32 index = earliest_item(&replay.running)
     cdef const Job* job = job_at(replay, index)
-    if replay.engine.now_us < job.ends_us:
-        heap_set(&replay.running, index, job.ends_us, request_at(replay.engine, index).outcome.id)
+    if rarely(replay.is_eventful) and replay.engine.now_us < job.ends_us:
+        tournament_set(&replay.running, job.leaf, job.ends_us)
         resize(replay.engine, index, job.resize_to)
+        return
+    tournament_leave(&replay.running, job.leaf)
+    if rarely(replay.is_eventful) and job.runs_out:
+        fail_job(replay, index, OUT_OF_MEMORY)
     else:
-        heap_remove(&replay.running, index)
-        end_job(replay, index, OUT_OF_MEMORY if job.runs_out else HOST_FINISHED)
+        end(replay.engine, index, HOST_FINISHED)
+        retire(replay, index)
 
 
-cdef inline void attend_rarely(Replay* replay) noexcept nogil:
+cdef inline void attend_aside(Replay* replay) noexcept nogil:
     cdef const Change* change = replay.change
     cdef i32 index
     if replay.stopped.size:
         index = heap_first(&replay.stopped)
-        heap_remove(&replay.stopped, index)
-        end_job(replay, index, HOST_FAILED)
-        return
-    replay.change += 1
-    if change.gauge == NONE:
+        heap_pull(&replay.stopped, index)
+        fail_job(replay, index, HOST_FAILED)
+    elif change.gauge == NONE:
+        replay.change += 1
         steer(replay.engine, change.pool, change.node, <Hand>change.hand)
     else:
+        replay.change += 1
         record(replay.engine, change.gauge, change.reading)
         reconsider(replay.engine, change.pool)
+    look_aside(replay)
 
 
 cdef inline bint may_serve_again(const Pool* pool) noexcept nogil:
@@ -271,7 +327,7 @@ cdef inline bint is_stuck(const Replay* replay) noexcept nogil:
     # Plans and budget days go on for ever, so the end has to be recognised.
     cdef const Engine* e = replay.engine
     cdef i32 code
-    if replay.running.size or replay.stopped.size or e.request_timers.size or replay.change != replay.changes_end:
+    if replay.running.entrants.used or e.request_timers.size or replay.aside_us != NEVER:
         return False
     if e.pool_timers.first_us <= e.now_us:
         return False
@@ -281,56 +337,59 @@ cdef inline bint is_stuck(const Replay* replay) noexcept nogil:
     return True
 
 
-cdef inline Status run_until(Replay* replay, i64 limit_us, bint is_last) noexcept nogil:
-    # Does everything that is due by `limit_us`. After the last row, it stops as soon as the rows have all ended.
-    cdef Engine* e = replay.engine
-    cdef i64 time_us
-    while True:
-        time_us = min(replay.running.first_us, next_timer(e), replay.stopped.first_us)
-        if replay.change != replay.changes_end:
-            time_us = min(time_us, max(replay.change.time_us, e.now_us))
-        if time_us > limit_us:
-            return DONE
-        if is_last and (e.requests.used == 0 or limit_us == NEVER and is_stuck(replay) or time_us == NEVER):
-            return DONE
-        if time_us > LAST_US:
-            return TOO_LATE
-        replay.steps += 1
-        if replay.steps % STEPS_BETWEEN_PAUSES == 0:
-            return PAUSE
-        if not (reserve_jobs(replay, 1) and make_room(e)):
-            return NO_MEMORY
-        e.now_us = time_us
-        if time_us == replay.running.first_us:
-            attend_running(replay)
-        elif time_us != next_timer(e):
-            attend_rarely(replay)
-        elif not fire_next(e):
-            return NO_MEMORY
-        read_events(replay)
+cdef inline i64 next_due(const Replay* replay) noexcept nogil:
+    return min(earliest_time(&replay.running), next_timer(replay.engine), replay.aside_us)
 
 
-cdef inline Status run_rows(Replay* replay, const Rows* rows, i64* done) noexcept nogil:
+cdef inline void attend(Replay* replay, i64 time_us) noexcept nogil:
+    # Does the one thing that comes first at this time.
+    replay.engine.now_us = time_us
+    if not rarely(time_us != earliest_time(&replay.running)):
+        attend_running(replay)
+    elif time_us != next_timer(replay.engine):
+        attend_aside(replay)
+    else:
+        replay.timers += 1
+        replay.status = DONE if replay.timers % TIMERS_BETWEEN_PAUSES else PAUSE
+        fire(replay.engine)
+
+
+cdef inline void submit_row(Replay* replay, const Rows* rows, i64 at) noexcept nogil:
     cdef Engine* e = replay.engine
-    cdef Status status
     cdef Ask ask
     cdef i32 home, index
-    cdef i64 at
-    for at in range(done[0], rows.count):
-        status = run_until(replay, rows.arrival_us[at], False)
-        if status == DONE and not (reserve_jobs(replay, 1) and make_room(e)):
-            status = NO_MEMORY
-        if status != DONE:
-            done[0] = at
-            return status
-        e.now_us = rows.arrival_us[at]
-        home = classify_row(e.tables, rows, at, &ask, e.now_us + e.wall_offset_us)
-        add_key(e.tables, rows, at, home, &ask)
-        index = submit(e, home, &ask)
-        read_job(job_at(replay, index), rows, at, &ask)
-        if not is_live(request_at(e, index)):
-            retire(replay, index)
-        elif request_at(e, index).outcome.state != QUEUED:
-            run_job(replay, index)
+    e.now_us = rows.arrival_us[at]
+    home = classify_row(e.tables, rows, at, &ask, e.now_us + e.wall_offset_us)
+    add_key(e.tables, rows, at, home, &ask)
+    index = submit(e, home, &ask)
+    read_job(replay, job_at(replay, index), rows, at, &ask)
+    if request_at(e, index).outcome.state == RUNNING:
+        run_job(replay, index)
+    elif rarely(request_at(e, index).outcome.state != QUEUED):
+        retire(replay, index)
+
+
+cdef inline Status run(Replay* replay, const Rows* rows, i64* done, i64 limit_us, bint is_last) noexcept nogil:
+    # Submits the rows from `done` on, each after what is due by then, and goes on to `limit_us`.
+    # After the log's last row it stops as soon as all have ended, or are stuck.
+    cdef Engine* e = replay.engine
+    cdef i64 at = done[0], time_us
+    replay.status = DONE
+    while not rarely(replay.status != DONE):
+        if rarely(not (reserve_jobs(replay, 1) and make_room(e))):
+            return NO_MEMORY
+        time_us = next_due(replay)
+        if rarely(at == rows.count):
+            if time_us > limit_us or is_last and (e.requests.used == 0 or limit_us == NEVER and is_stuck(replay)):
+                return DONE
+            if time_us > LAST_US:
+                return TOO_LATE
+        elif time_us > rows.arrival_us[at]:
+            submit_row(replay, rows, at)
+            read_events(replay)
+            at += 1
+            continue
+        attend(replay, time_us)
         read_events(replay)
-    return DONE
+    done[0] = at
+    return replay.status

@@ -3,9 +3,10 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 
-from base cimport NEVER, i32, i64, u8
+from base cimport ABSENT, NEVER, i32, i64, u8
 from containers.arena cimport arena_destroy, arena_init
 from containers.heap cimport heap_destroy, heap_init
+from containers.tournament cimport tournament_destroy, tournament_init
 from drivers cimport replay as loop
 from engine.reload cimport Entry, home_under, reserve_restore, settle
 from engine.state cimport Engine, request_at
@@ -35,9 +36,9 @@ cdef loop.Rows rows_of(batch) except *:
     rows.out_of_memory = address(<i64*>NULL, batch.out_of_memory)
     rows.resize_after_us = address(<i64*>NULL, batch.resize_after_us)
     rows.resize_to = address(<i64*>NULL, batch.resize_to)
-    rows.field_count = len(batch.fields)
+    rows.given, rows.columns[<int>len(batch.fields)].values = sum([1 << code for code in batch.fields]), NULL
     for column, (code, values) in enumerate(batch.fields.items()):
-        rows.fields[column], rows.values[column] = code, address(<i64*>NULL, values)
+        rows.columns[column].field, rows.columns[column].values = code, address(<i64*>NULL, values)
     rows.text_count, rows.terms = len(batch.terms) // max(rows.count, 1), address(<i32*>NULL, batch.terms)
     rows.role_sets, rows.role_starts = address(<i32*>NULL, batch.role_sets), address(<i32*>NULL, batch.role_starts)
     rows.role_terms, rows.keys = address(<i32*>NULL, batch.role_terms), address(<i64*>NULL, batch.keys)
@@ -64,18 +65,20 @@ cdef class Replayer(Driver):
     def __cinit__(self, _tables):
         self.replay.engine = &self.engine
         arena_init(&self.replay.jobs, sizeof(loop.Job))
-        heap_init(&self.replay.running)
         heap_init(&self.replay.stopped)
+        self.replay.aside_us = NEVER
+        enough_memory(tournament_init(&self.replay.running))
 
     def __dealloc__(self):
         arena_destroy(&self.replay.jobs)
-        heap_destroy(&self.replay.running)
+        tournament_destroy(&self.replay.running)
         heap_destroy(&self.replay.stopped)
 
-    def begin(self, i64 now_us, i64 wall_offset_us, double parallel, columns):
+    def begin(self, i64 now_us, i64 wall_offset_us, double parallel, bint is_eventful, columns):
         """Starts the clock. `columns` are the arrays to write, by name."""
         cdef loop.Results* results = &self.replay.results
         self.columns, self.replay.parallel, self.engine.wall_offset_us = columns, parallel, wall_offset_us
+        self.replay.is_eventful = is_eventful
         results.start, results.end = address(<double*>NULL, columns["start"]), address(<double*>NULL, columns["end"])
         results.wait, results.lost = address(<double*>NULL, columns["wait"]), address(<double*>NULL, columns["lost"])
         results.granted, results.node = address(<i64*>NULL, columns["granted"]), address(<i32*>NULL, columns["node"])
@@ -90,22 +93,26 @@ cdef class Replayer(Driver):
         self.changes = changes
         self.replay.change = &changes[0]
         self.replay.changes_end = self.replay.change + changes.shape[0]
+        loop.look_aside(&self.replay)
+
+    cdef int run_rows(self, const loop.Rows* rows, i64 limit_us, bint is_last) except -1:
+        cdef loop.Status status = loop.NO_MEMORY if self.replay.status == loop.NO_MEMORY else loop.PAUSE
+        cdef i64 done = 0
+        while goes_on(status):
+            with nogil:
+                status = loop.run(&self.replay, rows, &done, limit_us, is_last)
+        return 0
 
     def run(self, batch):
         """Submits rows, each after everything that is due by its arrival."""
         cdef loop.Rows rows = rows_of(batch)
-        cdef loop.Status status = loop.PAUSE
-        cdef i64 done = 0
-        while goes_on(status):
-            with nogil:
-                status = loop.run_rows(&self.replay, &rows, &done)
+        self.run_rows(&rows, ABSENT, False)
 
     def run_until(self, i64 limit_us, bint is_last):
         """Does what is due by a time. False if there are no more rows and those so far have ended."""
-        cdef loop.Status status = loop.PAUSE
-        while goes_on(status):
-            with nogil:
-                status = loop.run_until(&self.replay, limit_us, is_last)
+        cdef loop.Rows rows
+        rows.count = 0
+        self.run_rows(&rows, limit_us, is_last)
         if is_last and self.engine.requests.used == 0:
             return False
         if limit_us == NEVER:
@@ -164,7 +171,7 @@ cdef class Replayer(Driver):
         self.restore_all(entries, restart)
         for at in range(entries.count):
             index = entries.at[at].index
-            loop.read_job(loop.job_at(&self.replay, index), &rows, at, &entries.at[at].ask)
+            loop.read_job(&self.replay, loop.job_at(&self.replay, index), &rows, at, &entries.at[at].ask)
             if request_at(&self.engine, index).outcome.started_us != NEVER:
                 loop.run_job(&self.replay, index)
         settle(&self.engine, entries.at, entries.count)

@@ -1,6 +1,6 @@
 # A request's way into a pool: it starts, waits, falls back or is refused.
 
-from base cimport NEVER, NONE, add_capped, i32, i64
+from base cimport NEVER, NONE, add_capped, i32, i64, rarely
 from codes cimport (
     BY_FALLBACK, ENDED, MOVED, NO_REASON, OVER_BUDGET, QUEUE_FULL, REJECTED, TIMED_OUT, TOO_LARGE, WAITED_TOO_LONG,
     Reason, Route,
@@ -24,38 +24,44 @@ from engine.tenants cimport join_tenant, leave_tenant
 cdef inline void start_waiters(Engine* e, i32 code) noexcept nogil:
     cdef Pool* pool = pool_at(e, code)
     cdef Choice choice
-    while pool.use.queued:
+    while pool.use.queued and pool.serving:
+        choice = pick(e, pool)
+        if choice.request == NONE and not pool.may_spill:
+            return
         if not make_room(e):
             pool.resume_at_us = e.now_us
             tend(e, code)
             return
-        choice = pick(e, pool)
-        if choice.request != NONE:
+        if not rarely(choice.request == NONE):
             start_waiter(e, choice)
-        elif not pool.may_spill:
-            return
         elif not spill(e, pool):
             scale_out(e, pool)
             return
 
 
-cdef inline void admit(Engine* e, i32 code) noexcept nogil:
-    # Follows every change to a pool's requests or limits. A replica's waiters are those of its pool.
+cdef inline void admit_watched(Engine* e, i32 code) noexcept nogil:
+    # A replica's waiters are those of its pool.
     cdef Pool* pool = pool_at(e, code)
     if pool.spec.parent != NONE:
         tend(e, code)
         code = pool.spec.parent
         pool = pool_at(e, code)
-    if pool.watched and not pool.budget.is_spent and has_spent(e, pool, pool.spec.budget_unit_us):
+    if not pool.budget.is_spent and has_spent(e, pool, pool.spec.budget_unit_us):
         review(e, code)
-    if pool.use.queued and pool.serving:
+    start_waiters(e, code)
+    tend(e, code)
+
+
+cdef inline void admit(Engine* e, i32 code) noexcept nogil:
+    # Follows every change to a pool's requests or limits.
+    if rarely(pool_at(e, code).watched):
+        admit_watched(e, code)
+    elif pool_at(e, code).use.queued:
         start_waiters(e, code)
-    if pool.watched:
-        tend(e, code)
 
 
 cdef inline void take_key(Engine* e, Request* request, const Ask* ask) noexcept nogil:
-    if group_at(e, request.group).spec.key_source != NONE:
+    if rarely(group_at(e, request.group).spec.key_source != NONE):
         join_tenant(e, request, given_or(ask, KEY, NONE))
 
 
@@ -72,7 +78,7 @@ cdef inline bint starts_alone(Engine* e, i32 index) noexcept nogil:
     cdef i32 node = NONE
     if not pool.serving or (pool.heads & group_at(e, request.group).lanes) != NONE or any_limit_stops(e, request):
         return False
-    if has_nodes(pool.spec):
+    if rarely(has_nodes(pool.spec)):
         node = choose_node(e, request, False)
         if node == NONE:
             return False
@@ -94,13 +100,13 @@ cdef inline Reason join_queue(Engine* e, i32 index, const Ask* ask) noexcept nog
     cdef Reason refusal = QUEUE_FULL if queue_is_full(e, request) else NO_REASON if timeout_us else WAITED_TOO_LONG
     link_waiter(e, index)
     refresh(e, request)
-    if refusal and not is_next(e, pool_of(e, request), index):
+    if rarely(refusal) and not is_next(e, pool_of(e, request), index):
         unlink_waiter(e, index)
         refresh(e, request)
         leave_tenant(e, request)
         return refusal
     count_waiter(e, request, 1)
-    if timeout_us != NEVER:
+    if rarely(timeout_us != NEVER):
         set_timer(e, index, add_capped(e.now_us, timeout_us))
     return NO_REASON
 
@@ -111,9 +117,9 @@ cdef inline Reason enter(Engine* e, i32 index, const Ask* ask) noexcept nogil:
     cdef i32 code = request.outcome.pool
     cdef Pool* pool = pool_at(e, code)
     cdef Reason refusal = NO_REASON
-    if not seat(e, request, ask):
+    if rarely(not seat(e, request, ask)):
         return TOO_LARGE
-    if pool.watched:
+    if rarely(pool.watched):
         if budget_refuses(e, request, ask):
             return OVER_BUDGET
         if pool.is_open and pool.phase == DOWN:
@@ -121,7 +127,7 @@ cdef inline Reason enter(Engine* e, i32 index, const Ask* ask) noexcept nogil:
     take_key(e, request, ask)
     if not starts_alone(e, index):
         refusal = join_queue(e, index, ask)
-    if not refusal:
+    if not rarely(refusal):
         admit(e, code)
     elif pool.watched:
         tend(e, code)
@@ -154,5 +160,5 @@ cdef inline void refuse(Engine* e, i32 index, const Ask* ask, Reason reason) noe
 
 cdef inline void arrive(Engine* e, i32 index, const Ask* ask) noexcept nogil:
     cdef Reason refusal = enter(e, index, ask)
-    if refusal:
+    if rarely(refusal):
         refuse(e, index, ask, refusal)

@@ -1,18 +1,20 @@
 # What a driver asks of the engine, at its `now_us`. The driver has made room, and afterwards reads the events.
 
-from base cimport NEVER, NONE, add_capped, i32, i64, times_capped
+from base cimport NEVER, NONE, add_capped, i32, i64, rarely, times_capped
 from codes cimport (
     BY_RERUN, CANCELLED, DRAINED, FAILED, FINISHED, HOST_CANCELLED, HOST_FINISHED, NO_REASON, OUT_OF_MEMORY, QUEUED,
     RUNNING, STOPPED, STOPPING, Hand, Reason,
 )
 from containers.arena cimport arena_take
 from engine.admit cimport admit, arrive, move
+from engine.express cimport enter_plain, finish_plain
 from engine.grants cimport free_grant, time_run, withdraw
 from engine.place cimport home_of, is_open_to, place
 from engine.pools cimport read_calendar, review
 from engine.scale cimport end_start
 from engine.state cimport (
-    STARTING, Engine, Pool, Request, extra_of, node_at, pool_at, pool_of, reading_at, request_at, reserve_steps,
+    STARTING, Engine, Group, Pool, Request, extra_of, group_at, node_at, pool_at, pool_of, reading_at, request_at,
+    reserve_steps,
 )
 from engine.tables cimport GROUP, PRIORITY, Ask, GaugeSpec, given_or, setting
 
@@ -30,16 +32,18 @@ cdef inline i32 new_request(Engine* e, i32 home, int priority) noexcept nogil:
     request.outcome.state = QUEUED
     request.outcome.reason = request.outcome.moved_because = request.doom = NO_REASON
     request.tenant = request.lane = request.extra = NONE
-    request.fell_back = request.is_rerun = False
+    request.tops_up = request.fell_back = request.is_rerun = False
     return index
 
 
 cdef inline i32 submit(Engine* e, i32 home, const Ask* ask) noexcept nogil:
     # The new request has no events for what happens to it in this call.
-    cdef i32 index = new_request(e, home, <int>setting(ask, &e.tables.groups[home], PRIORITY))
+    cdef Group* group = group_at(e, home)
+    cdef i32 index = new_request(e, home, <int>setting(ask, group.spec, PRIORITY))
     e.quiet = index
-    place(e, request_at(e, index), ask)
-    arrive(e, index, ask)
+    if rarely(not enter_plain(e, index, request_at(e, index), group, ask)):
+        place(e, request_at(e, index), ask)
+        arrive(e, index, ask)
     e.quiet = NONE
     return index
 
@@ -68,26 +72,32 @@ cdef inline i32 rerun(Engine* e, const Request* first) noexcept nogil:
     return index
 
 
-cdef inline i32 end(Engine* e, i32 index, Reason how) noexcept nogil:
-    # Ends a live request, as HOST_FINISHED, HOST_CANCELLED, HOST_FAILED or OUT_OF_MEMORY. Returns its rerun, or NONE.
+cdef inline i32 end_any(Engine* e, i32 index, Reason how) noexcept nogil:
     cdef Request* request = request_at(e, index)
     cdef int was = request.outcome.state
-    if was == QUEUED:
+    if rarely(was == QUEUED):
         withdraw(e, index)
         how = HOST_CANCELLED if how == HOST_FINISHED else how
     else:
         free_grant(e, index)
     if how == HOST_FINISHED:
         request.outcome.state, request.outcome.reason = FINISHED, how
-        if pool_of(e, request).spec.counts_finished:
+        if rarely(pool_of(e, request).spec.counts_finished):
             spend_finished(e, request)
     elif was == STOPPING:
         request.outcome.state = STOPPED
     else:
         request.outcome.state, request.outcome.reason = CANCELLED if how == HOST_CANCELLED else FAILED, how
     admit(e, request.outcome.pool)
-    if how > HOST_CANCELLED and (was == STOPPING or was == RUNNING and how == OUT_OF_MEMORY):
+    if rarely(how > HOST_CANCELLED) and (was == STOPPING or was == RUNNING and how == OUT_OF_MEMORY):
         return rerun(e, request)
+    return NONE
+
+
+cdef inline i32 end(Engine* e, i32 index, Reason how) noexcept nogil:
+    # Ends a live request, as HOST_FINISHED, HOST_CANCELLED, HOST_FAILED or OUT_OF_MEMORY. Returns its rerun, or NONE.
+    if rarely(how != HOST_FINISHED or not finish_plain(e, index, request_at(e, index))):
+        return end_any(e, index, how)
     return NONE
 
 

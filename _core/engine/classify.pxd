@@ -1,6 +1,6 @@
 # Rules. Each is posted under the terms of its most selective condition, so a request meets only likely ones.
 
-from base cimport DAY_US, floor_divide, highest_bit, i32, i64, u32
+from base cimport DAY_US, floor_divide, highest_bit, i32, i64, rarely, u32
 from engine.tables cimport FIELDS, GROUP, Ask, RuleSpec, Span, Tables, given_or, put
 
 cdef struct Search:
@@ -57,15 +57,19 @@ cdef inline void try_rules(const Tables* tables, Span posting, Search* search, A
                 put(ask, field, rule.settings.value[field])
 
 
-cdef inline i32 classify(const Tables* tables, Ask* ask, const i32* terms, i32 term_count, i64 wall_us) noexcept nogil:
-    # Adds to `ask` each setting of the first matching rule that has it, and returns the home group.
+cdef inline void apply_rules(const Tables* tables, Ask* ask, const i32* terms, i32 count, i64 wall_us) noexcept nogil:
     cdef Search search
     cdef i32 index
-    if tables.rule_count:
-        search.terms, search.term_count = terms, term_count
-        search.time_of_day_us = wall_us - floor_divide(wall_us, DAY_US) * DAY_US
-        search.open_fields = ~ask.given
-        try_rules(tables, tables.unposted, &search, ask)
-        for index in range(term_count):
-            try_rules(tables, tables.postings[terms[index]], &search, ask)
+    search.terms, search.term_count = terms, count
+    search.time_of_day_us = wall_us - floor_divide(wall_us, DAY_US) * DAY_US
+    search.open_fields = ~ask.given
+    try_rules(tables, tables.unposted, &search, ask)
+    for index in range(count):
+        try_rules(tables, tables.postings[terms[index]], &search, ask)
+
+
+cdef inline i32 classify(const Tables* tables, Ask* ask, const i32* terms, i32 count, i64 wall_us) noexcept nogil:
+    # Adds to `ask` each setting of the first matching rule that has it, and returns the home group.
+    if rarely(tables.rule_count):
+        apply_rules(tables, ask, terms, count, wall_us)
     return <i32>given_or(ask, GROUP, tables.default_group)

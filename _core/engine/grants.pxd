@@ -1,9 +1,9 @@
 # Taking and freeing capacity. `count_grant` is the only place where units in use change.
 
-from base cimport NEVER, NONE, add_capped, i32, i64
+from base cimport NEVER, NONE, add_capped, i32, i64, rarely
 from codes cimport BACKFILL, NO_REASON, RUNNING, STARTED
 from containers.arena cimport arena_give, arena_take
-from containers.tree cimport plain_rank, tree_insert, tree_remove
+from containers.tree cimport Rank, plain_rank, tree_insert, tree_remove
 from engine.lanes cimport count_waiter, refresh, unlink_waiter
 from engine.limits cimport idle_reserve, idle_reserve_slots, total_need
 from engine.meter cimport add_run, ledger_of, read_budget
@@ -29,31 +29,37 @@ cdef inline i32 node_count(const Engine* e, const Request* request) noexcept nog
     return count
 
 
+cdef inline void count_extra(Engine* e, const Request* request, i64 units, int running) noexcept nogil:
+    cdef i32 cell = extra_of(e, request).cells, budget_pool = pool_of(e, request).spec.budget_pool
+    if budget_pool != NONE:
+        read_budget(e, pool_at(e, budget_pool))
+    if cell != NONE and cell_at(e, cell).next != NONE:
+        units //= node_count(e, request)
+    while cell != NONE:
+        add_use(&node_at(e, cell_at(e, cell).node).use, units, running)
+        cell = cell_at(e, cell).next
+
+
+cdef inline void count_reserve(Pool* pool, const Group* group, i64 needs, int running) noexcept nogil:
+    pool.idle_reserve += max(group.spec.reserve - (group.needs + needs), 0) - idle_reserve(group)
+    pool.idle_reserve_slots += max(group.spec.reserve_slots - (group.use.running + running), 0)
+    pool.idle_reserve_slots -= idle_reserve_slots(group)
+
+
 cdef inline void count_grant(Engine* e, const Request* request, i64 needs, i64 units, int running) noexcept nogil:
     # Adds to the accounts of a request's pool, group, key and nodes.
     cdef Pool* pool = pool_of(e, request)
     cdef Group* group = group_at(e, request.group)
-    cdef i32 cell = cells_of(e, request)
-    cdef bint reserves = (group.spec.reserve | group.spec.reserve_slots) != 0
-    if pool.spec.budget_pool != NONE:
-        read_budget(e, pool_at(e, pool.spec.budget_pool))
-    if reserves:
-        pool.idle_reserve -= idle_reserve(group)
-        pool.idle_reserve_slots -= idle_reserve_slots(group)
+    if rarely(request.extra != NONE):
+        count_extra(e, request, units, running)
+    if rarely(group.spec.reserves):
+        count_reserve(pool, group, needs, running)
+    if rarely(request.tenant != NONE):
+        add_use(&tenant_at(e, request.tenant).use, units, running)
+        group.most_keys = max(group.most_keys, group.keys)
     add_use(&pool.use, units, running)
     add_use(&group.use, units, running)
     group.needs += needs
-    if reserves:
-        pool.idle_reserve += idle_reserve(group)
-        pool.idle_reserve_slots += idle_reserve_slots(group)
-    if request.tenant != NONE:
-        add_use(&tenant_at(e, request.tenant).use, units, running)
-        group.most_keys = max(group.most_keys, group.keys)
-    if cell != NONE:
-        units //= node_count(e, request)
-        while cell != NONE:
-            add_use(&node_at(e, cell_at(e, cell).node).use, units, running)
-            cell = cell_at(e, cell).next
 
 
 cdef inline void add_cell(Engine* e, const Request* request, i32 node) noexcept nogil:
@@ -75,22 +81,23 @@ cdef inline void take_nodes(Engine* e, Request* request, i32 node) noexcept nogi
             add_cell(e, request, e.tables.members[position])
 
 
+cdef inline void expect_end(Engine* e, i32 index) noexcept nogil:
+    cdef const Request* request = request_at(e, index)
+    cdef Rank rank = plain_rank(index, 0, expected_end(e, request, request.outcome.started_us), request.outcome.id)
+    if pool_of(e, request).spec.order == BACKFILL and rank.amount != NEVER:
+        extra_of(e, request).pool_entry = tree_insert(&e.forest, &pool_of(e, request).ending, rank)
+
+
 cdef inline void count_running(Engine* e, i32 index) noexcept nogil:
     cdef const Request* request = request_at(e, index)
-    cdef Pool* pool = pool_of(e, request)
-    cdef i64 end_us
     count_grant(e, request, request.need, request.outcome.granted, 1)
-    if pool.spec.order == BACKFILL:
-        end_us = expected_end(e, request, request.outcome.started_us)
-        if end_us != NEVER:
-            extra_of(e, request).pool_entry = tree_insert(
-                &e.forest, &pool.ending, plain_rank(index, 0, end_us, request.outcome.id)
-            )
+    if rarely(request.extra != NONE):
+        expect_end(e, index)
 
 
 cdef inline void uncount_running(Engine* e, const Request* request) noexcept nogil:
     count_grant(e, request, -request.need, -request.outcome.granted, -1)
-    if request.extra != NONE:
+    if rarely(request.extra != NONE):
         tree_remove(&e.forest, &pool_of(e, request).ending, &extra_of(e, request).pool_entry)
 
 
@@ -114,16 +121,19 @@ cdef inline void start(Engine* e, Choice choice) noexcept nogil:
     # For a request that is seated and in no queue.
     cdef Request* request = request_at(e, choice.request)
     cdef i64 more
-    if choice.node != NONE:
+    if rarely(choice.node != NONE):
         take_nodes(e, request, choice.node)
     request.outcome.state, request.doom = RUNNING, NO_REASON
     request.outcome.started_us, request.outcome.granted = e.now_us, request.need
     count_running(e, choice.request)
-    if request.tops_up and choice.leads:
+    if rarely(request.tops_up and choice.leads):
         more = top_up(e, request)
         request.outcome.granted += more
         count_grant(e, request, 0, more, 0)
-    time_run(e, choice.request)
+    if rarely(request.run_timeout_us != NEVER or request.extra != NONE):
+        time_run(e, choice.request)
+    else:
+        set_timer(e, choice.request, NEVER)
     emit(e, STARTED, choice.request, request.outcome.pool)
 
 
@@ -155,15 +165,19 @@ cdef inline void free_grant(Engine* e, i32 index) noexcept nogil:
     set_timer(e, index, NEVER)
 
 
-cdef inline void release(Engine* e, i32 index) noexcept nogil:
-    # Frees the record of an ended request, once the driver has read it.
-    cdef Request* request = request_at(e, index)
-    cdef i32 cell = cells_of(e, request), following
+cdef inline void release_extra(Engine* e, const Request* request) noexcept nogil:
+    cdef i32 cell = extra_of(e, request).cells, following
     while cell != NONE:
         following = cell_at(e, cell).next
         arena_give(&e.cells, cell)
         cell = following
-    if request.extra != NONE:
-        arena_give(&e.extras, request.extra)
+    arena_give(&e.extras, request.extra)
+
+
+cdef inline void release(Engine* e, i32 index) noexcept nogil:
+    # Frees the record of an ended request, once the driver has read it.
+    cdef Request* request = request_at(e, index)
+    if rarely(request.extra != NONE):
+        release_extra(e, request)
     request.outcome.id = 0
     arena_give(&e.requests, index)

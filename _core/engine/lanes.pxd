@@ -9,7 +9,7 @@
 # A line is a lane whose target is ANY_REPLICA. It holds the waiters that may spill once more, and leads to `spillers`.
 # Whoever changes a group's waiters or use calls `refresh` before anything is picked.
 
-from base cimport NONE, i32, i64
+from base cimport NONE, i32, i64, rarely
 from codes cimport FAIR, FIT
 from containers.arena cimport arena_give, arena_take
 from containers.tree cimport Rank, branch_at, outranks, plain_rank, tree_first, tree_remove, tree_set
@@ -102,7 +102,14 @@ cdef inline i32 first_stopped(const Engine* e, i32 lane, Level level) noexcept n
 
 cdef inline void refresh_lanes(Engine* e, i32 lane, Pool* pool, Level level) noexcept nogil:
     # A waiter that its owner's limits stop holds back the later ones in all of that owner's lanes.
-    cdef i32 stopped = first_stopped(e, lane, level), first
+    cdef i32 stopped, first
+    if lane != NONE and lane_at(e, lane).next == NONE:
+        first = first_in(e, lane)
+        if first != NONE and owner_stops(e, lane_at(e, lane), level, first):
+            first = NONE
+        post(e, lane_at(e, lane), pool, level, first)
+        return
+    stopped = first_stopped(e, lane, level)
     while lane != NONE:
         first = first_in(e, lane)
         if first != NONE and stopped != NONE and not precedes(e, first, stopped):
@@ -187,37 +194,44 @@ cdef inline void leave_lane(Engine* e, const Request* request, i32 index) noexce
         level += 1
 
 
+cdef inline void link_extra(Engine* e, i32 index) noexcept nogil:
+    cdef const Request* request = request_at(e, index)
+    cdef Pool* pool = pool_of(e, request)
+    cdef Extra* extra = extra_of(e, request)
+    if pool.spec.order >= FIT:
+        extra.pool_entry = insert_sorted(e, &pool.waiters, index)
+    if extra.replica_need != NONE:
+        extra.line = join_lane(e, request, ANY_REPLICA)
+        extra.line_entry = insert_sorted(e, &lane_at(e, extra.line).queue.sorted, index)
+        pool.may_spill += 1
+
+
+cdef inline void unlink_extra(Engine* e, const Request* request) noexcept nogil:
+    cdef Pool* pool = pool_of(e, request)
+    cdef Extra* extra = extra_of(e, request)
+    tree_remove(&e.forest, &pool.waiters, &extra.pool_entry)
+    if extra.line != NONE:
+        tree_remove(&e.forest, &lane_at(e, extra.line).queue.sorted, &extra.line_entry)
+        leave_lane(e, request, extra.line)
+        extra.line = NONE
+        pool.may_spill -= 1
+
+
 cdef inline void link_waiter(Engine* e, i32 index) noexcept nogil:
     cdef Request* request = request_at(e, index)
-    cdef Pool* pool = pool_of(e, request)
-    cdef Extra* extra
     request.lane = join_lane(e, request, target_of(e, request))
     queue_add(e, &lane_at(e, request.lane).queue, index)
-    if pool.spec.special:
-        extra = extra_of(e, request)
-        if pool.spec.order >= FIT:
-            extra.pool_entry = insert_sorted(e, &pool.waiters, index)
-        if extra.replica_need != NONE:
-            extra.line = join_lane(e, request, ANY_REPLICA)
-            extra.line_entry = insert_sorted(e, &lane_at(e, extra.line).queue.sorted, index)
-            pool.may_spill += 1
+    if rarely(request.extra != NONE):
+        link_extra(e, index)
 
 
 cdef inline void unlink_waiter(Engine* e, i32 index) noexcept nogil:
     cdef Request* request = request_at(e, index)
-    cdef Pool* pool = pool_of(e, request)
-    cdef Extra* extra
     queue_remove(e, &lane_at(e, request.lane).queue, index)
     leave_lane(e, request, request.lane)
     request.lane = NONE
-    if pool.spec.special:
-        extra = extra_of(e, request)
-        tree_remove(&e.forest, &pool.waiters, &extra.pool_entry)
-        if extra.line != NONE:
-            tree_remove(&e.forest, &lane_at(e, extra.line).queue.sorted, &extra.line_entry)
-            leave_lane(e, request, extra.line)
-            extra.line = NONE
-            pool.may_spill -= 1
+    if rarely(request.extra != NONE):
+        unlink_extra(e, request)
 
 
 cdef inline void add_queued(Use* use, i64 need, int sign) noexcept nogil:
@@ -229,8 +243,8 @@ cdef inline void count_waiter(Engine* e, const Request* request, int sign) noexc
     cdef Group* group = group_at(e, request.group)
     add_queued(&pool_of(e, request).use, request.need, sign)
     add_queued(&group.use, request.need, sign)
-    if target_of(e, request) >= 0:
+    if rarely(target_of(e, request) >= 0):
         add_queued(&node_at(e, target_of(e, request)).use, request.need, sign)
-    if request.tenant != NONE:
+    if rarely(request.tenant != NONE):
         add_queued(&tenant_at(e, request.tenant).use, request.need, sign)
         group.most_keys = max(group.most_keys, group.keys)

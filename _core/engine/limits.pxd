@@ -1,7 +1,7 @@
 # Whether a request fits now. Each test returns the limit that stops it, or NO_REASON.
 # They subtract and never add, because a limit may be the largest number there is.
 
-from base cimport NONE, UNLIMITED, i64, times_capped
+from base cimport NONE, UNLIMITED, i64, rarely, times_capped
 from codes cimport (
     GROUP_CAPACITY, GROUP_SLOTS, KEY_CAPACITY, KEY_SLOTS, NO_REASON, POOL_CAPACITY, POOL_SLOTS, RESERVED, Reason,
 )
@@ -24,7 +24,7 @@ cdef inline i64 free_shared(const Pool* pool) noexcept nogil:
 
 cdef inline i64 total_need(const Engine* e, const Request* request) noexcept nogil:
     # What a waiter would hold in all if it started now.
-    if target_of(e, request) == EVERY_NODE:
+    if rarely(target_of(e, request) == EVERY_NODE):
         return times_capped(request.need, pool_of(e, request).open_nodes)
     return request.need
 
@@ -32,7 +32,7 @@ cdef inline i64 total_need(const Engine* e, const Request* request) noexcept nog
 cdef inline Reason key_stops(const Engine* e, const Request* request) noexcept nogil:
     cdef const Limits* limits
     cdef const Use* use
-    if request.tenant == NONE:
+    if not rarely(request.tenant != NONE):
         return NO_REASON
     limits, use = &group_at(e, request.group).spec.key_limits, &tenant_at(e, request.tenant).use
     if use.running >= limits.slots:
@@ -47,6 +47,8 @@ cdef inline bint over_group_capacity(const Engine* e, const Request* request) no
 
 cdef inline Reason group_stops(const Engine* e, const Request* request) noexcept nogil:
     cdef const Group* group = group_at(e, request.group)
+    if not group.spec.is_limited:
+        return NO_REASON
     if group.use.running >= group.spec.limits.slots:
         return GROUP_SLOTS
     return GROUP_CAPACITY if over_group_capacity(e, request) else NO_REASON
@@ -64,9 +66,10 @@ cdef inline Reason pool_stops(const Engine* e, const Request* request) noexcept 
         return POOL_SLOTS
     if need > pool.spec.limits.capacity - pool.use.units:
         return POOL_CAPACITY
-    if pool.idle_reserve and need - idle_reserve(group) > free_shared(pool):
-        return RESERVED
-    return RESERVED if pool.idle_reserve_slots and lacks_shared_slot(pool, group) else NO_REASON
+    if rarely(pool.idle_reserve or pool.idle_reserve_slots):
+        if need - idle_reserve(group) > free_shared(pool) or lacks_shared_slot(pool, group):
+            return RESERVED
+    return NO_REASON
 
 
 cdef inline Reason any_limit_stops(const Engine* e, const Request* request) noexcept nogil:
@@ -93,5 +96,6 @@ cdef inline bint queue_is_full(const Engine* e, const Request* request) noexcept
     return (
         overflows(&pool.use, &pool.spec.limits, request.need)
         or overflows(&group.use, &group.spec.limits, request.need)
-        or request.tenant != NONE and overflows(&tenant_at(e, request.tenant).use, &group.spec.key_limits, request.need)
+        or rarely(request.tenant != NONE)
+        and overflows(&tenant_at(e, request.tenant).use, &group.spec.key_limits, request.need)
     )

@@ -1,6 +1,6 @@
 # Unit-hours, spend and budgets. Nothing ticks: a meter is brought up to now just before what it measures changes.
 
-from base cimport NEVER, NONE, UNLIMITED, add_capped, i32, i64, times_capped
+from base cimport NEVER, NONE, UNLIMITED, add_capped, i32, i64, rarely, times_capped
 from containers.arena cimport arena_take
 from containers.tree cimport plain_rank, tree_find, tree_insert
 from engine.state cimport (
@@ -34,23 +34,27 @@ cdef inline void add_run(const Engine* e, const Request* request, Ledger* ledger
     cdef const PriceSpec* price = &pool_of(e, request).spec.price
     cdef i64 elapsed_us = e.now_us - request.outcome.started_us
     cdef double granted = request.outcome.granted, unit_us = granted * elapsed_us
-    if request.extra != NONE:
+    if rarely(request.extra != NONE):
         unit_us += extra_of(e, request).resized_unit_us
     ledger.unit_us += unit_us
     ledger.slot_us += elapsed_us
-    if price.per_unit_us:
+    if rarely(price.per_unit_us != 0):
         ledger.spend += price.per_unit_us * (unit_us + granted * max(price.minimum_us - elapsed_us, 0))
+
+
+cdef inline i32 find_ledger(Engine* e, i32 group, i32 pool) noexcept nogil:
+    cdef i32 index = tree_find(&e.forest, group_at(e, group).ledgers, pool)
+    if index == NONE:
+        index = arena_take(&e.ledgers)
+        ledger_at(e, index)[0] = Ledger(group, pool, 0, 0, 0)
+        tree_insert(&e.forest, &group_at(e, group).ledgers, plain_rank(index, 0, 0, pool))
+    return index
 
 
 cdef inline Ledger* ledger_of(Engine* e, const Request* request) noexcept nogil:
     cdef Group* home = group_at(e, request.outcome.home)
-    cdef i32 pool = request.outcome.pool
-    if home.last_ledger == NONE or ledger_at(e, home.last_ledger).pool != pool:
-        home.last_ledger = tree_find(&e.forest, home.ledgers, pool)
-        if home.last_ledger == NONE:
-            home.last_ledger = arena_take(&e.ledgers)
-            ledger_at(e, home.last_ledger)[0] = Ledger(request.outcome.home, pool, 0, 0, 0)
-            tree_insert(&e.forest, &home.ledgers, plain_rank(home.last_ledger, 0, 0, pool))
+    if rarely(home.last_ledger == NONE or ledger_at(e, home.last_ledger).pool != request.outcome.pool):
+        home.last_ledger = find_ledger(e, request.outcome.home, request.outcome.pool)
     return ledger_at(e, home.last_ledger)
 
 

@@ -1,7 +1,7 @@
 # Who is next: the first waiter in queue order that fits and is not held back. docs/decisions.md has the rules.
 
-from base cimport NEVER, NONE, add_capped, i32, i64
-from codes cimport BACKFILL, FIT
+from base cimport NEVER, NONE, add_capped, i32, i64, rarely
+from codes cimport FIT
 from containers.tree cimport branch_at, item_at, tree_first, tree_next
 from engine.lanes cimport first_in
 from engine.limits cimport any_limit_stops, group_stops, key_stops, pool_stops, takes_shared
@@ -178,18 +178,29 @@ cdef inline Choice pick_on_nodes(Engine* e, const Pool* pool) noexcept nogil:
     return Choice(NONE, NONE, False)
 
 
-cdef inline Choice pick(Engine* e, const Pool* pool) noexcept nogil:
-    cdef i32 head = first_head(e, pool), other = NONE
-    cdef bint head_fits
-    if has_nodes(pool.spec):
-        return pick_on_nodes(e, pool)
-    head_fits = head != NONE and not pool_stops(e, request_at(e, head))
-    if pool.spec.order == FIT:  # even a head that fits may come after a waiter that overtakes within its own group
-        other = first_that_fits(e, pool)
-        if other != NONE:
-            return Choice(other, NONE, head == NONE or not earlier(request_at(e, head), request_at(e, other)))
-    if head_fits:
+cdef inline Choice pick_strictly(const Engine* e, const Pool* pool) noexcept nogil:
+    cdef i32 head = first_head(e, pool)
+    if head != NONE and not pool_stops(e, request_at(e, head)):
         return Choice(head, NONE, True)
-    if pool.spec.order == BACKFILL and head != NONE:
+    return Choice(first_entitled(e, pool) if rarely(pool.entitled != NONE) else NONE, NONE, False)
+
+
+cdef inline Choice pick_overtaking(const Engine* e, const Pool* pool) noexcept nogil:
+    # Under fit, even a head that fits may come after a waiter that overtakes within its own group.
+    cdef i32 head = first_head(e, pool), other = NONE
+    if pool.spec.order == FIT:
+        other = first_that_fits(e, pool)
+    elif head != NONE and pool_stops(e, request_at(e, head)):
         other = first_to_backfill(e, pool, request_at(e, head))
-    return Choice(first_entitled(e, pool) if other == NONE else other, NONE, False)
+    if other == NONE:
+        return pick_strictly(e, pool)
+    return Choice(other, NONE, head == NONE or not earlier(request_at(e, head), request_at(e, other)))
+
+
+cdef inline Choice pick(Engine* e, const Pool* pool) noexcept nogil:
+    if rarely(pool.spec.special):
+        if has_nodes(pool.spec):
+            return pick_on_nodes(e, pool)
+        if pool.spec.order >= FIT:
+            return pick_overtaking(e, pool)
+    return pick_strictly(e, pool)

@@ -1,6 +1,6 @@
 # Which pool a request goes to, and what it is there.
 
-from base cimport NEVER, NONE, i32, i64
+from base cimport NEVER, NONE, i32, i64, rarely
 from codes cimport BY_DIVERT, BY_GROUP, BY_HOME, BY_OFFLOAD, BY_REQUEST, BY_RULE, Route
 from containers.arena cimport arena_take
 from engine.meter cimport has_spent
@@ -104,26 +104,28 @@ cdef inline bint offload(Engine* e, Request* request, const Ask* ask) noexcept n
     return False
 
 
+cdef inline bint direct(Engine* e, Request* request, const Ask* ask) noexcept nogil:
+    cdef const GroupSpec* home = home_of(e, request)
+    cdef bint hides_rule = has(ask, SEND_TO) and ask.value[SEND_TO] == NONE
+    return (
+        send(e, request, ask, given_or(ask, SEND_TO, NONE), BY_REQUEST)
+        or not hides_rule and send(e, request, ask, given_or(ask, NEXT_SEND_TO, NONE), BY_RULE)
+        or send(e, request, ask, home.settings.value[SEND_TO], BY_GROUP)
+        or send(e, request, ask, home.settings.value[NEXT_SEND_TO], BY_GROUP)
+        or not setting(ask, home, PINNED) and (divert(e, request, ask) or offload(e, request, ask))
+    )
+
+
 cdef inline void place(Engine* e, Request* request, const Ask* ask) noexcept nogil:
     cdef const GroupSpec* home = home_of(e, request)
-    cdef bint hides_rule
-    if (ask.given | home.settings.given) & DIRECTING:
-        hides_rule = has(ask, SEND_TO) and ask.value[SEND_TO] == NONE
-        if (
-            send(e, request, ask, given_or(ask, SEND_TO, NONE), BY_REQUEST)
-            or not hides_rule and send(e, request, ask, given_or(ask, NEXT_SEND_TO, NONE), BY_RULE)
-            or send(e, request, ask, home.settings.value[SEND_TO], BY_GROUP)
-            or send(e, request, ask, home.settings.value[NEXT_SEND_TO], BY_GROUP)
-            or not setting(ask, home, PINNED) and (divert(e, request, ask) or offload(e, request, ask))
-        ):
-            return
-    request.outcome.pool, request.outcome.route = home.pool, BY_HOME
+    if not (rarely((ask.given | home.settings.given) & DIRECTING) and direct(e, request, ask)):
+        request.outcome.pool, request.outcome.route = home.pool, BY_HOME
 
 
 cdef inline Extra* give_extra(Engine* e, Request* request) noexcept nogil:
     cdef Extra* extra
     if request.extra == NONE:
-        request.extra = arena_take(&e.extras)
+        request.extra, request.is_plain = arena_take(&e.extras), False
         extra = extra_of(e, request)
         extra.target = extra.cells = extra.rerun = extra.line = NONE
         extra.sorted_entry = extra.pool_entry = extra.line_entry = NONE
@@ -152,7 +154,7 @@ cdef inline bint seat(Engine* e, Request* request, const Ask* ask) noexcept nogi
     cdef const PoolSpec* pool = &e.tables.pools[request.outcome.pool]
     cdef const GroupSpec* group
     cdef Extra* extra
-    request.group = group_in(e, request, request.outcome.pool)
+    request.group, request.is_plain = group_in(e, request, request.outcome.pool), False
     group = &e.tables.groups[request.group]
     request.need = need_in(e.tables, ask, group, pool)
     request.max_grant = max_grant_in(ask, group, pool)

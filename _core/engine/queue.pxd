@@ -1,7 +1,7 @@
 # Waiters by priority, then by submission. A new request joins the end of a list, in constant time.
 # One that arrives out of turn, by a fallback say, goes into the tree.
 
-from base cimport NONE, highest_bit, i32, u64
+from base cimport NONE, highest_bit, i32, rarely, u64
 from containers.tree cimport item_at, plain_rank, tree_first, tree_insert, tree_remove
 from engine.state cimport Engine, Queue, Request, extra_of, request_at
 
@@ -15,7 +15,7 @@ cdef inline bint earlier(const Request* a, const Request* b) noexcept nogil:
 cdef inline i32 queue_first(const Engine* e, const Queue* queue) noexcept nogil:
     cdef i32 listed = queue.first[highest_bit(queue.occupied)] if queue.occupied else NONE
     cdef i32 other
-    if queue.sorted == NONE:
+    if not rarely(queue.sorted != NONE):
         return listed
     other = item_at(&e.forest, tree_first(&e.forest, queue.sorted))
     return other if listed == NONE or earlier(request_at(e, other), request_at(e, listed)) else listed
@@ -35,7 +35,7 @@ cdef inline void queue_add(Engine* e, Queue* queue, i32 index) noexcept nogil:
         queue.first[priority] = request.next = request.previous = index
         return
     first = request_at(e, queue.first[priority])
-    if request.outcome.id < request_at(e, first.previous).outcome.id:
+    if rarely(request.outcome.id < request_at(e, first.previous).outcome.id):
         extra_of(e, request).sorted_entry = insert_sorted(e, &queue.sorted, index)  # it has moved, so it has one
         return
     request.next, request.previous = queue.first[priority], first.previous
@@ -46,7 +46,7 @@ cdef inline void queue_add(Engine* e, Queue* queue, i32 index) noexcept nogil:
 cdef inline void queue_remove(Engine* e, Queue* queue, i32 index) noexcept nogil:
     cdef Request* request = request_at(e, index)
     cdef int priority = request.outcome.priority
-    if request.extra != NONE and extra_of(e, request).sorted_entry != NONE:
+    if rarely(request.extra != NONE) and extra_of(e, request).sorted_entry != NONE:
         tree_remove(&e.forest, &queue.sorted, &extra_of(e, request).sorted_entry)
     elif request.next == index:
         queue.occupied ^= (<u64>1) << priority

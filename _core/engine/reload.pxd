@@ -74,6 +74,7 @@ cdef inline void add_pool(Engine* e) noexcept nogil:
     pool.plan_at_us = pool.ready_at_us = pool.idle_at_us = pool.retry_at_us = pool.resume_at_us = NEVER
     pool.meter.read_us = pool.budget.read_us = e.now_us
     pool.budget.day_ends_us = ABSENT
+    pool.watched = True  # a replica always is, and a review decides for any other pool
 
 
 cdef inline void add_group(Engine* e) noexcept nogil:
@@ -165,7 +166,7 @@ cdef inline void adopt_waiter(Engine* e, const Entry* entry, bint was_guest) noe
 cdef inline void adopt_running(Engine* e, const Entry* entry) noexcept nogil:
     cdef Request* request = request_at(e, entry.index)
     request.outcome.home = home_of(e, request).heir
-    request.group = group_in(e, request, request.outcome.pool)
+    request.group, request.is_plain = group_in(e, request, request.outcome.pool), False
     request.max_grant = max_grant_in(&entry.ask, &e.tables.groups[request.group], pool_of(e, request).spec)
     if request.extra != NONE or pool_of(e, request).spec.special:
         give_extra(e, request).ask = entry.ask

@@ -1,6 +1,6 @@
 # How much a request gets.
 
-from base cimport NONE, UNLIMITED, add_capped, i64
+from base cimport NONE, UNLIMITED, add_capped, i64, rarely
 from engine.limits cimport free_shared
 from engine.state cimport Engine, Group, Pool, Request, group_at, pool_of, tenant_at
 from engine.tables cimport (
@@ -13,7 +13,7 @@ cdef inline i64 asked_units(const Tables* tables, const Ask* ask, const GroupSpe
     if has(ask, UNITS):
         return ask.value[UNITS]
     entry = setting(ask, group, SIZE_BY_COST)
-    while entry != NONE and tables.sizes[entry].units != NONE:
+    while rarely(entry != NONE) and tables.sizes[entry].units != NONE:
         if tables.sizes[entry].from_cost > given_or(ask, COST, 0):
             break
         units = tables.sizes[entry].units

@@ -5,9 +5,9 @@
 
 from libc.string cimport memset
 
-from base cimport NONE, i32, i64, u8, u64
+from base cimport NONE, i32, i64, rarely, u8, u64
 from codes cimport EventKind, Hand
-from containers.arena cimport Arena, arena_destroy, arena_init, arena_reserve, arena_take
+from containers.arena cimport Arena, arena_append, arena_destroy, arena_init, arena_reserve
 from containers.heap cimport Heap, heap_destroy, heap_init, heap_reserve, heap_set
 from containers.tree cimport Branch, Forest
 from engine.tables cimport Ask, GroupSpec, NodeSpec, PoolSpec, Tables
@@ -18,7 +18,7 @@ cdef enum:
     ANY_REPLICA = -3
     ANY_NODE = -4  # less the number of nodes that are large enough for it
     # Memory is reserved for this many steps at a time.
-    STEPS = 16
+    STEPS = 64
 
 cdef enum Phase:
     DOWN
@@ -55,7 +55,8 @@ cdef struct Request:
     i32 tenant
     i32 lane
     i32 extra
-    bint tops_up
+    u8 is_plain       # see express.pxd
+    u8 tops_up
     u8 doom           # the reason for which its timer was set to now
     u8 fell_back
     u8 is_rerun
@@ -198,7 +199,7 @@ cdef struct Engine:
     bint begun
     bint has_host     # false in a replay, where no lease lapses and no start fails
     i32 quiet         # the request whose fate the current call returns, so that it needs no events
-    i32 steps_left
+    i64 steps_left
     Arena requests
     Arena extras
     Arena cells
@@ -270,16 +271,16 @@ cdef inline Pool* pool_of(const Engine* e, const Request* request) noexcept nogi
 
 
 cdef inline i32 target_of(const Engine* e, const Request* request) noexcept nogil:
-    return NONE if request.extra == NONE else extra_of(e, request).target
+    return extra_of(e, request).target if rarely(request.extra != NONE) else NONE
 
 
 cdef inline i32 cells_of(const Engine* e, const Request* request) noexcept nogil:
-    return NONE if request.extra == NONE else extra_of(e, request).cells
+    return extra_of(e, request).cells if rarely(request.extra != NONE) else NONE
 
 
 cdef inline void emit(Engine* e, EventKind kind, i32 request, i32 pool) noexcept nogil:
     if request == NONE or request != e.quiet:
-        event_at(e, arena_take(&e.events))[0] = Event(time_us=e.now_us, kind=kind, request=request, pool=pool)
+        event_at(e, arena_append(&e.events))[0] = Event(time_us=e.now_us, kind=kind, request=request, pool=pool)
 
 
 cdef inline void set_timer(Engine* e, i32 index, i64 time_us) noexcept nogil:
@@ -309,17 +310,15 @@ cdef inline bint reserve_steps(Engine* e, const Tables* tables) noexcept nogil:
 
 
 cdef inline bint make_room(Engine* e) noexcept nogil:
-    if e.steps_left == 0 and not reserve_steps(e, e.tables):
-        return False
     e.steps_left -= 1
-    return True
+    return not rarely(e.steps_left <= 0) or reserve_steps(e, e.tables)
 
 
 cdef inline bint reserve_requests(Engine* e, i64 more) noexcept nogil:
     # This moves the requests, so only drivers call it.
-    if e.requests.used + more <= e.request_timers.positions.size:
-        return True
-    return arena_reserve(&e.requests, more) and heap_reserve(&e.request_timers, e.requests.capacity)
+    if rarely(e.requests.used + more > e.request_timers.slots.size):
+        return arena_reserve(&e.requests, more) and heap_reserve(&e.request_timers, e.requests.capacity)
+    return True
 
 
 cdef inline void engine_init(Engine* e) noexcept nogil:

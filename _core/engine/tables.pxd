@@ -61,6 +61,9 @@ cdef struct GroupSpec:
     i32 pool         # NONE if dropped
     i32 heir         # the group that has its name now, or itself
     i32 key_source   # which attribute or tag `per` reads, or NONE
+    bint is_limited  # in units or slots
+    bint reserves
+    bint is_simple   # see express.pxd
     i64 largest      # the largest need that could ever start; -1 if none could
     i64 reserve
     i64 reserve_slots

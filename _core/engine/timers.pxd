@@ -1,6 +1,6 @@
 # The clock, and what happens when a timer is due.
 
-from base cimport NEVER, NONE, i32, i64
+from base cimport NEVER, NONE, i32, i64, rarely
 from codes cimport (
     BY_HOME, ENDED, FAILED, LOST, NO_REASON, POOL_IS_CLOSED, POOL_STARTING, QUEUED, RAN_TOO_LONG, RUNNING, STOP,
     STOPPING, WAITED_TOO_LONG, Reason,
@@ -81,10 +81,8 @@ cdef inline i64 next_timer(const Engine* e) noexcept nogil:
     return min(e.pool_timers.first_us, e.request_timers.first_us)
 
 
-cdef inline bint fire_next(Engine* e) noexcept nogil:
-    # False, with nothing done, if there is no memory.
-    if not make_room(e):
-        return False
+cdef inline void fire(Engine* e) noexcept nogil:
+    # The next timer, as one step.
     e.now_us = max(e.now_us, next_timer(e))
     if e.pool_timers.first_us <= e.request_timers.first_us:
         fire_pool(e, heap_first(&e.pool_timers))
@@ -92,7 +90,6 @@ cdef inline bint fire_next(Engine* e) noexcept nogil:
         fire_waiter(e, heap_first(&e.request_timers))
     else:
         fire_running(e, heap_first(&e.request_timers))
-    return True
 
 
 cdef inline bint begin(Engine* e, i64 now_us) noexcept nogil:
@@ -116,11 +113,12 @@ cdef inline bint begin(Engine* e, i64 now_us) noexcept nogil:
 
 cdef inline bint catch_up(Engine* e, i64 now_us, bint including_now) noexcept nogil:
     # Moves the clock on, and makes room for one call. False if there is no memory.
-    if not e.begun and not begin(e, now_us):
+    if rarely(not e.begun) and not begin(e, now_us):
         return False
     now_us = max(now_us, e.now_us)
-    while next_timer(e) < now_us + including_now:
-        if not fire_next(e):
+    while rarely(next_timer(e) < now_us + including_now):
+        if not make_room(e):
             return False
+        fire(e)
     e.now_us = now_us
     return make_room(e)

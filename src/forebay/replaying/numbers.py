@@ -69,7 +69,7 @@ class Numbers:
         """As the kernel takes them, with ABSENT for null."""
         values = self._values[rows]
         if self._is_time or self._range.whole:
-            encoded = np.ascontiguousarray(values, np.int64)
+            encoded = values.astype(np.int64)  # even a plain copy pays, by bringing the batch into the cache
         elif self._kind == "amount":
             encoded = np.add(values, 0.0, dtype=np.float64).view(np.int64)
         else:

@@ -50,7 +50,9 @@ def replay(
 
     columns = empty_columns(rows.count)
     replayer = _kernel.Replayer(_kernel.Tables(layouts[0]))
-    replayer.begin(begin_us, wall_offset_us, share, columns)
+    has_speeds = any(pool.speed != 1 for layout in layouts for pool in layout.policy.pools.values())
+    has_events = restore_at is not None or bool({"out_of_memory", "resize_to"} & rows.numbers.keys())
+    replayer.begin(begin_us, wall_offset_us, share, bool(share) or has_speeds or has_events, columns)
     done = _rows_before(rows, begin_us)
     for layout, expected, stop_us in periods:
         encoder = Encoder(rows, layout)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from forebay.bounds import MAX_COUNT, MAX_REPLICAS, microseconds
 from forebay.errors import InputError, InputTypeError, suggest
 from forebay.policy import Group, Node, Policy, Pool, times
-from forebay.tables.pools import limit, limits_record, pool_record, remains_of, replica_of
+from forebay.tables.pools import is_special, limit, limits_record, pool_record, remains_of, replica_of
 from forebay.tables.records import NONE, Codes, Record, Records, code, span
 from forebay.tables.rules import RuleIndex
 from forebay.tables.settings import Fields, SettingsWriter, settings_record
@@ -155,8 +155,14 @@ class Layout:
         units = limit(pool.capacity) - reserved[group.pool, "units"] + group.reserve
         slots = limit(pool.slots) - reserved[group.pool, "slots"] + group.reserve_slots
         can_run = min(slots, limits["slots"], key_limits["slots"]) > 0
+        is_limited, reserves = (group.capacity, group.slots) != (None, None), bool(group.reserve or group.reserve_slots)
+        is_bare = not (is_limited or group.per or reserved[group.pool, "units"] or reserved[group.pool, "slots"])
+        is_bare &= group.max_queued is None and group.max_queued_units is None
         return {
             "pool": self.codes.pools[group.pool],
+            "is_limited": is_limited,
+            "reserves": reserves,
+            "is_simple": is_bare and pool.order == "strict" and not (is_special(pool) or pool.suspend),
             "key_source": self.key_sources.index(group.per.key) if group.per else NONE,
             "largest": min(units, limits["capacity"], key_limits["capacity"]) if can_run else -1,
             "reserve": group.reserve,
@@ -188,6 +194,9 @@ class Layout:
 
 _DROPPED_GROUP = {
     "pool": NONE,
+    "is_limited": False,
+    "reserves": False,
+    "is_simple": False,
     "key_source": NONE,
     "largest": MAX_COUNT,
     "reserve": 0,

@@ -38,6 +38,12 @@ def remains_of(pool: Pool) -> Pool:
     return Pool(price=pool.price, increment=pool.increment, rounding=pool.rounding)
 
 
+def is_special(pool: Pool) -> bool:
+    return bool(
+        pool.nodes or (pool.scale and pool.scale.max_replicas) or pool.budget or pool.order in ("fit", "backfill")
+    )
+
+
 def pool_record(pool: Pool, records: Records) -> Record:
     scale, nodes = pool.scale or Scale(max_replicas=0), (pool.nodes or {}).values()
     return {
@@ -48,7 +54,7 @@ def pool_record(pool: Pool, records: Records) -> Record:
         "order": ORDERS.index(pool.order),
         "lookahead": pool.lookahead,
         "patience_us": microseconds(pool.patience or 0),
-        "special": bool(nodes or scale.max_replicas or pool.budget or pool.order in ("fit", "backfill")),
+        "special": is_special(pool),
         "elastic": bool(scale.max_replicas or pool.budget or pool.suspend),
         "budget_unit_us": unit_microseconds(pool.budget.unit_hours if pool.budget else inf),
         "suspends": pool.suspend is not None,
