@@ -14,6 +14,7 @@ cdef struct Tournament:
     Arena winners   # of i64: a leaf's number
     Arena entrants  # by leaf
     i64 leaves      # a power of two
+    i32 vacated     # a leaf that still shows the time of an entrant that has left, or NONE
 
 
 cdef inline Entrant* entrant_at(const Tournament* tournament, i64 leaf) noexcept nogil:
@@ -65,7 +66,7 @@ cdef inline bint tournament_init(Tournament* tournament) noexcept nogil:
     arena_init(&tournament.times, sizeof(i64))
     arena_init(&tournament.winners, sizeof(i64))
     arena_init(&tournament.entrants, sizeof(Entrant))
-    tournament.leaves = 0
+    tournament.leaves, tournament.vacated = 0, NONE
     return tournament_grow(tournament)
 
 
@@ -77,10 +78,12 @@ cdef inline void tournament_destroy(Tournament* tournament) noexcept nogil:
 
 cdef inline i32 tournament_enter(Tournament* tournament, i32 item, i64 time_us, i64 order) noexcept nogil:
     # Returns the item's leaf, or NONE if there is no memory.
-    cdef i32 leaf
-    if rarely(tournament.entrants.used == tournament.leaves) and not tournament_grow(tournament):
-        return NONE
-    leaf = arena_take(&tournament.entrants)
+    cdef i32 leaf = tournament.vacated
+    tournament.vacated = NONE
+    if leaf == NONE:
+        if rarely(tournament.entrants.used == tournament.leaves) and not tournament_grow(tournament):
+            return NONE
+        leaf = arena_take(&tournament.entrants)
     entrant_at(tournament, leaf).item, entrant_at(tournament, leaf).order = item, order
     tournament_set(tournament, leaf, time_us)
     return leaf
@@ -89,6 +92,13 @@ cdef inline i32 tournament_enter(Tournament* tournament, i32 item, i64 time_us, 
 cdef inline void tournament_leave(Tournament* tournament, i32 leaf) noexcept nogil:
     tournament_set(tournament, leaf, NEVER - 1 - leaf)
     arena_give(&tournament.entrants, leaf)
+
+
+cdef inline void tournament_settle(Tournament* tournament) noexcept nogil:
+    # Setting `vacated` is leaving, put off in case another enters: then one replay serves both. This ends the wait.
+    if tournament.vacated != NONE:
+        tournament_leave(tournament, tournament.vacated)
+        tournament.vacated = NONE
 
 
 cdef inline i64 earliest_time(const Tournament* tournament) noexcept nogil:

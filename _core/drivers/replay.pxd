@@ -9,7 +9,7 @@ from codes cimport (
 from containers.arena cimport Arena, arena_clear, arena_reserve
 from containers.heap cimport Heap, heap_first, heap_pull, heap_push, heap_reserve
 from containers.tournament cimport (
-    Tournament, earliest_item, earliest_time, tournament_enter, tournament_leave, tournament_set,
+    Tournament, earliest_item, earliest_time, tournament_enter, tournament_leave, tournament_set, tournament_settle,
 )
 from engine.calls cimport end, is_live, reconsider, record, steer, submit
 from engine.classify cimport classify
@@ -110,9 +110,10 @@ cdef inline Job* job_at(const Replay* replay, i32 index) noexcept nogil:
 
 
 cdef inline bint reserve_jobs(Replay* replay, i64 more) noexcept nogil:
+    # And one to spare, since a rerun is made before its first attempt is released.
     cdef Engine* e = replay.engine
-    return not rarely(e.requests.used + more > replay.stopped.slots.size) or (
-        reserve_requests(e, more)
+    return not rarely(e.requests.used + more >= replay.stopped.slots.size) or (
+        reserve_requests(e, more + 1)
         and arena_reserve(&replay.jobs, e.requests.capacity)
         and heap_reserve(&replay.stopped, e.requests.capacity)
     )
@@ -284,7 +285,7 @@ cdef inline void attend_running(Replay* replay) noexcept nogil:
         tournament_set(&replay.running, job.leaf, job.ends_us)
         resize(replay.engine, index, job.resize_to)
         return
-    tournament_leave(&replay.running, job.leaf)
+    replay.running.vacated = job.leaf
     if rarely(replay.is_eventful) and job.runs_out:
         fail_job(replay, index, OUT_OF_MEMORY)
     else:
@@ -376,7 +377,7 @@ cdef inline Status run(Replay* replay, const Rows* rows, i64* done, i64 limit_us
     cdef i64 at = done[0], time_us
     replay.status = DONE
     while not rarely(replay.status != DONE):
-        if rarely(not (reserve_jobs(replay, 1) and make_room(e))):
+        if rarely(not make_room(e)):
             return NO_MEMORY
         time_us = next_due(replay)
         if rarely(at == rows.count):
@@ -385,11 +386,14 @@ cdef inline Status run(Replay* replay, const Rows* rows, i64* done, i64 limit_us
             if time_us > LAST_US:
                 return TOO_LATE
         elif time_us > rows.arrival_us[at]:
+            if rarely(not reserve_jobs(replay, 1)):
+                return NO_MEMORY
             submit_row(replay, rows, at)
             read_events(replay)
             at += 1
             continue
         attend(replay, time_us)
         read_events(replay)
+        tournament_settle(&replay.running)
     done[0] = at
     return replay.status

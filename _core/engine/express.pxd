@@ -96,7 +96,8 @@ cdef inline void queue_plain(Engine* e, i32 index, Request* request, Group* grou
     add_queued(&group.use, request.need, 1)
     if queue_first(e, &lane.queue) == index:
         post_first(e, lane, pool)
-        admit_plain(e, request.outcome.pool, pool)
+        if has_room(pool, request.need) or pool.entitled != NONE:
+            admit_plain(e, request.outcome.pool, pool)
 
 
 cdef inline bint enter_plain(Engine* e, i32 index, Request* request, Group* group, const Ask* ask) noexcept nogil:
@@ -141,5 +142,6 @@ cdef inline bint finish_plain(Engine* e, i32 index, Request* request) noexcept n
     group.needs -= need
     request.outcome.state, request.outcome.reason = FINISHED, HOST_FINISHED
     set_timer(e, index, NEVER)
-    admit_plain(e, request.outcome.pool, pool)
+    if pool.heads != NONE:
+        admit_plain(e, request.outcome.pool, pool)
     return True

@@ -12,13 +12,14 @@ cdef inline bint earlier(const Request* a, const Request* b) noexcept nogil:
     return a.outcome.id < b.outcome.id
 
 
+cdef inline i32 first_of_both(const Engine* e, i32 tree, i32 listed) noexcept nogil:
+    cdef i32 other = item_at(&e.forest, tree_first(&e.forest, tree))
+    return other if listed == NONE or earlier(request_at(e, other), request_at(e, listed)) else listed
+
+
 cdef inline i32 queue_first(const Engine* e, const Queue* queue) noexcept nogil:
     cdef i32 listed = queue.first[highest_bit(queue.occupied)] if queue.occupied else NONE
-    cdef i32 other
-    if not rarely(queue.sorted != NONE):
-        return listed
-    other = item_at(&e.forest, tree_first(&e.forest, queue.sorted))
-    return other if listed == NONE or earlier(request_at(e, other), request_at(e, listed)) else listed
+    return first_of_both(e, queue.sorted, listed) if rarely(queue.sorted != NONE) else listed
 
 
 cdef inline i32 insert_sorted(Engine* e, i32* tree, i32 index) noexcept nogil:

@@ -10,10 +10,9 @@ from forebay._kernel import KEYWORDS
 from forebay.errors import InputError, suggest
 from forebay.replaying import texts
 from forebay.replaying.frames import columns_of
-from forebay.replaying.numbers import ABSENT, RANGES, Numbers, Rows
+from forebay.replaying.numbers import ABSENT, BATCH_ROWS, RANGES, Numbers, Rows
 from forebay.replaying.texts import Texts, read_texts
 
-BATCH_ROWS = 1 << 15  # small enough for a batch's arrays to stay in the processor's cache
 KINDS = {name: kind for name, (kind, _) in KEYWORDS.items()} | {
     "arrival": "moment",
     "duration": "duration",

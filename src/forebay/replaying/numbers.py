@@ -16,6 +16,7 @@ from forebay.errors import InputError, InputTypeError
 from forebay.replaying.frames import Mask, present
 
 ABSENT = -(2**63)
+BATCH_ROWS = 1 << 15  # few enough for a batch's arrays to stay in the processor's cache
 Rows = slice | NDArray[np.intp]
 
 
@@ -131,7 +132,8 @@ class Numbers:
         if is_float:
             values = values.astype(np.float64, copy=False)
         needs_whole = is_float and self._range.whole
-        if len(values) and (needs_whole or not least <= values.min().item() <= values.max().item() <= most):
+        parts = (values[first : first + BATCH_ROWS] for first in range(0, len(values), BATCH_ROWS))
+        if needs_whole or not all(least <= part.min().item() <= part.max().item() <= most for part in parts):
             good = (values >= least) & (values <= most)
             if needs_whole:
                 good &= (values == np.floor(values)) & (values < 2.0**63)

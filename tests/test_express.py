@@ -1,0 +1,42 @@
+"""The kernel's short cuts for plain requests decide as its general path does, alone and mixed with it.
+
+A fallback of "" means none, and takes a request off the short cuts.
+"""
+
+import numpy as np
+import pytest
+
+from forebay import Policy, replay
+
+COUNT = 20_000
+POOLS = [
+    {"capacity": 40},
+    {"slots": 150},
+    {"capacity": 60, "slots": 12, "max_queued": 30, "max_queued_units": 100},
+    {"capacity": 40, "increment": 3, "max_grant": 7, "queue_timeout": 20, "run_timeout": 15},
+]
+
+
+@pytest.mark.parametrize("general_share", [0, 0.3])
+@pytest.mark.parametrize("pool", POOLS)
+def test_short_cuts_change_no_decision(pool, general_share):
+    groups = {"a": {"pool": "main"}, "b": {"pool": "main", "priority": 4}, "capped": {"pool": "main", "slots": 2}}
+    policy = Policy.from_dict({"pools": {"main": pool}, "groups": groups})
+    random = np.random.default_rng(7)
+    log = {
+        "arrival": np.round(random.exponential(0.9 if "capacity" in pool else 0.06, COUNT).cumsum()),
+        "duration": random.integers(0, 20, COUNT),
+        "units": random.integers(1, 9, COUNT),
+        "max_grant": np.ma.array(np.zeros(COUNT, int), mask=random.random(COUNT) > 0.05),
+        "priority": np.ma.array(random.integers(0, 6, COUNT), mask=random.random(COUNT) > 0.5),
+        "group": random.choice(["main", "a", "b", "capped"], COUNT, p=[0.5, 0.2, 0.29, 0.01]),
+    }
+    actions = [(300, "drain", "main"), (330, "resume", "main"), (600, "pause", "main"), (601, "resume", "main")]
+    general = replay(policy, log | {"fallback": [""] * COUNT}, actions=actions)
+    mixed = replay(
+        policy, log | {"fallback": np.where(random.random(COUNT) < general_share, "", None)}, actions=actions
+    )
+    assert np.mean(general["wait"] > 0) > 0.2
+    for name in general:
+        np.testing.assert_array_equal(mixed[name], general[name], name)
+    assert mixed.summary() == general.summary()
