@@ -31,17 +31,18 @@ cdef enum Kind:
     TERM
     UNIT_HOURS
     ON_SPENT
+    FACTOR
 
 cdef enum:
     # Places in KEYWORDS. The attributes that rules match come first.
     ROLES = 6
     TAGS = 7
-    KEYWORD_COUNT = 35
+    KEYWORD_COUNT = 37
     MAX_TEXTS = 1024
 
 KINDS = (
     "text", "texts", "texts_by_name", "anything", "group", "pool", "node", "count", "priority", "flag", "amount",
-    "unit_threshold", "timeout", "term", "unit_hours", "when_spent",
+    "unit_threshold", "timeout", "term", "unit_hours", "when_spent", "factor",
 )
 KEYWORDS = {  # each with its kind and its field
     name: (KINDS[kind], code)
@@ -69,6 +70,7 @@ KEYWORDS = {  # each with its kind and its field
         ("pinned", FLAG, field.PINNED),
         ("min_grant", COUNT, field.MIN_GRANT),
         ("max_grant", COUNT, field.MAX_GRANT),
+        ("grant_factor", FACTOR, field.GRANT_FACTOR),
         ("top_up", FLAG, field.TOP_UP),
         ("queue_timeout", TIMEOUT, field.QUEUE_TIMEOUT),
         ("fallback", POOL_NAME, field.FALLBACK),
@@ -79,6 +81,7 @@ KEYWORDS = {  # each with its kind and its field
         ("spread", FLAG, field.SPREAD),
         ("spread_above_cost", AMOUNT, field.SPREAD_ABOVE_COST),
         ("spread_above_rows", AMOUNT, field.SPREAD_ABOVE_ROWS),
+        ("roam", FLAG, field.ROAM),
         ("when_spent", ON_SPENT, field.WHEN_SPENT),
         ("budget_limit", UNIT_HOURS, field.BUDGET_LIMIT),
     )
@@ -95,6 +98,7 @@ cdef tuple KEYWORD_NAMES = tuple(KEYWORDS)
 cdef dict KEYWORD_PLACES = {name: place for place, name in enumerate(KEYWORDS)}
 cdef double MAX_SECONDS = bounds.MAX_SECONDS
 cdef double MAX_UNIT_HOURS = bounds.MAX_UNIT_HOURS
+cdef double MAX_FACTOR = bounds.MAX_FACTOR
 cdef double US_PER_HOUR = bounds.US_PER_HOUR
 cdef int MAX_PRIORITY = bounds.MAX_PRIORITY
 cdef int[KEYWORD_COUNT] KEYWORD_KINDS
@@ -217,6 +221,8 @@ cdef inline checked(name, int kind, value):
         number = checked_number(name, value, 1e-6 if kind == TERM else 0, MAX_SECONDS, True)
     elif kind == UNIT_HOURS:
         number = checked_number(name, value, 0, MAX_UNIT_HOURS, True)
+    elif kind == FACTOR:
+        number = checked_number(name, value, 0, MAX_FACTOR, False)
     else:
         return checked_rarely(name, kind, value)
     return value if type(value) is int or type(value) is float else number
@@ -236,7 +242,7 @@ cdef inline i64 encoded(int kind, value) except? -1:
         return bits
     if kind == UNIT_THRESHOLD:
         return UNLIMITED if number >= <double>UNLIMITED else <i64>number
-    return NEVER if number == INFINITY else llrint(number * (US_PER_HOUR if kind == UNIT_HOURS else SECOND_US))
+    return NEVER if number == INFINITY else llrint(number * (US_PER_HOUR if kind == UNIT_HOURS else 1e6))
 
 
 def encode(str keyword not None, value, str name=None):

@@ -2,7 +2,7 @@
 
 from libc.math cimport NAN, llrint
 
-from base cimport ABSENT, LAST_US, NEVER, NONE, SECOND_US, i32, i64, prefetch, rarely, u8, u32
+from base cimport ABSENT, LAST_US, NEVER, NONE, SECOND_US, i32, i64, prefetch, rarely, u8, u64
 from codes cimport (
     DRAINED, ENDED, HOST_FAILED, HOST_FINISHED, OUT_OF_MEMORY, QUEUED, RUNNING, STARTED, STOP, Hand, Reason,
 )
@@ -21,7 +21,7 @@ from engine.state cimport (
     Engine, Event, Pool, Request, cell_at, cells_of, event_at, make_room, pool_at, pool_of, request_at,
     reserve_requests,
 )
-from engine.tables cimport FIELDS, KEY, UNITS, Ask, Tables, given_or, has_nodes, put
+from engine.tables cimport FIELDS, KEY, UNITS, Ask, Tables, bit, given_or, has_nodes, put
 from engine.timers cimport fire, next_timer
 
 cdef enum Status:
@@ -31,7 +31,7 @@ cdef enum Status:
     TOO_LATE   # the clock would pass LAST_US
 
 cdef enum:
-    MAX_TERMS = 2054
+    MAX_TERMS = 2060  # two for each attribute, and the most roles and tags
     TIMERS_BETWEEN_PAUSES = 1 << 16
 
 cdef struct Column:
@@ -47,7 +47,7 @@ cdef struct Rows:  # some rows of a log, encoded for one policy. A missing value
     const i64* out_of_memory
     const i64* resize_after_us
     const i64* resize_to
-    u32 given                  # the fields of `columns`
+    u64 given                  # the fields of `columns`
     Column columns[FIELDS]     # up to the first without values
     int text_count
     const i32* terms           # text_count by count; NONE where rules do not know the text
@@ -89,6 +89,8 @@ cdef struct Results:  # by row. They start as zeros, and a page that nothing wri
     u8* moved_because
     i32* node  # its code plus one
     double* lost
+    double* first_wait
+    u8* borrowed
 
 cdef struct Replay:
     Engine* engine
@@ -138,7 +140,7 @@ cdef inline i32 classify_row(const Tables* tables, const Rows* rows, i64 at, Ask
     while column.values != NULL:
         ask.value[column.field] = column.values[at]
         if rarely(column.values[at] == ABSENT):
-            ask.given ^= 1U << column.field
+            ask.given ^= bit(column.field)
         column += 1
     if rarely(tables.rule_count):
         return classify_texts(tables, rows, at, ask, wall_us)
@@ -202,6 +204,8 @@ cdef inline void write_place(const Replay* replay, const Request* request, const
     results.group[job.row], results.pool[job.row] = request.outcome.home, request.outcome.pool
     if request.outcome.route or request.outcome.moved_because:
         results.route[job.row], results.moved_because[job.row] = request.outcome.route, request.outcome.moved_because
+    if request.outcome.borrowed:
+        results.borrowed[job.row] = True
     if cell != NONE and cell_at(replay.engine, cell).next == NONE:
         results.node[job.row] = cell_at(replay.engine, cell).node + 1
     if request.outcome.started_us == NEVER:
@@ -275,6 +279,7 @@ cdef inline void fail_job(Replay* replay, i32 index, Reason how) noexcept nogil:
     job_at(replay, again)[0] = job_at(replay, index)[0]
     job_at(replay, again).waited_us = request.outcome.started_us - request.outcome.submitted_us
     replay.results.lost[job_at(replay, index).row] = (e.now_us - request.outcome.started_us) / SECOND_US
+    replay.results.first_wait[job_at(replay, index).row] = job_at(replay, again).waited_us / SECOND_US
     release(e, index)
 
 

@@ -85,6 +85,8 @@ cdef class Replayer(Driver):
         results.group, results.pool = address(<i32*>NULL, columns["group"]), address(<i32*>NULL, columns["pool"])
         results.state, results.reason = address(<u8*>NULL, columns["state"]), address(<u8*>NULL, columns["reason"])
         results.route = address(<u8*>NULL, columns["route"])
+        results.first_wait = address(<double*>NULL, columns["first_wait"])
+        results.borrowed = address(<u8*>NULL, columns["borrowed"].view("u1"))
         results.moved_because = address(<u8*>NULL, columns["moved_because"])
         enough_memory(begin(&self.engine, now_us))
 

@@ -21,6 +21,8 @@ cdef class Tables:
     cdef list node_names
     cdef tuple codes  # a dict for each of GROUP_NAME, POOL_NAME and NODE_NAME
     cdef list terms   # a dict for each attribute and for roles, then a dict of dicts for tags
+    cdef i32[ROLES] given_terms  # the term for any value of each attribute, or NONE
+    cdef unsigned int matched    # a bit for each of those keywords that a rule looks at
     cdef list key_sources
     cdef bint ignore_case
 
@@ -29,6 +31,9 @@ cdef class Tables:
         self.pool_names, self.group_names, self.node_names = layout.pool_names, layout.group_names, layout.node_names
         self.codes = (layout.group_codes, layout.pool_codes, layout.node_name_codes)
         self.terms = [layout.rules.terms[name] for name in KEYWORD_NAMES[:TAGS]] + [layout.rules.tag_terms]
+        self.given_terms = [layout.rules.given_terms.get(name, NONE) for name in KEYWORD_NAMES[:ROLES]]
+        for place, known in enumerate(self.terms):
+            self.matched |= bool(known or KEYWORD_NAMES[place] in layout.rules.given_terms) << place
         self.key_sources = [
             (TAGS, key.removeprefix("tags.")) if key.startswith("tags.") else (KEYWORD_PLACES[key], None)
             for key in layout.key_sources

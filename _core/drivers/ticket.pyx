@@ -88,7 +88,7 @@ cdef class Ticket:
 
     cdef inline i32 fill(self, Ask* ask, Tables tables, i64 wall_us, bint strict) except -1:
         # Classifies its request, and returns the home group. It runs none of the host's code.
-        cdef i32[ROLES + 2 * MAX_TEXTS] terms
+        cdef i32[2 * ROLES + 2 * MAX_TEXTS] terms
         cdef u64 given = self.given
         cdef int position = 0, count = 0, place, kind
         cdef i32 code
@@ -102,7 +102,7 @@ cdef class Ticket:
                 code = tables.code_of(place, value, strict)
                 if code >= NONE:
                     put(ask, KEYWORD_FIELDS[place], code)
-            elif kind != ANYTHING and <dict>tables.terms[place]:
+            elif kind != ANYTHING and (tables.matched >> place) & 1U:
                 count += add_terms(&terms[count], tables, place, value)
         return classify(&tables.c, ask, terms, count, wall_us)
 
@@ -182,6 +182,11 @@ cdef class Ticket:
     def granted(self):
         """Its units in all. 0 until it starts."""
         return self.outcome().granted
+
+    @property
+    def borrowed(self):
+        """Whether its group has a `reserve`, and it started beyond it."""
+        return bool(self.outcome().borrowed)
 
     @property
     def node(self):
@@ -312,7 +317,9 @@ cdef inline int add_terms(i32* terms, Tables tables, int place, value) except -1
     cdef dict known = <dict>tables.terms[place]
     cdef int count = 0
     if place < ROLES:
-        return add_term(terms, known, <str>value, tables.ignore_case)
+        terms[0] = tables.given_terms[place]
+        count = terms[0] != NONE
+        return count + add_term(&terms[count], known, <str>value, tables.ignore_case)
     if place == ROLES:
         for text in <tuple>value:
             count += add_term(&terms[count], known, <str>text, tables.ignore_case)

@@ -32,7 +32,7 @@ cdef inline i32 new_request(Engine* e, i32 home, int priority) noexcept nogil:
     request.outcome.state = QUEUED
     request.outcome.reason = request.outcome.moved_because = request.doom = NO_REASON
     request.tenant = request.lane = request.extra = NONE
-    request.tops_up = request.fell_back = request.is_rerun = False
+    request.outcome.borrowed = request.tops_up = request.fell_back = request.is_rerun = False
     return index
 
 

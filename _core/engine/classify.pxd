@@ -1,13 +1,13 @@
 # Rules. Each is posted under the terms of its most selective condition, so a request meets only likely ones.
 
-from base cimport DAY_US, floor_divide, highest_bit, i32, i64, rarely, u32
-from engine.tables cimport FIELDS, GROUP, Ask, RuleSpec, Span, Tables, given_or, put
+from base cimport DAY_US, floor_divide, highest_bit, i32, i64, rarely, u64
+from engine.tables cimport FIELDS, GROUP, Ask, RuleSpec, Span, Tables, bit, given_or, put
 
 cdef struct Search:
     const i32* terms  # the request's
     i32 term_count
     i64 time_of_day_us
-    u32 open_fields    # those that the request does not set itself
+    u64 open_fields    # those that the request does not set itself
     i32 source[FIELDS]  # the rule that set each of them so far
 
 
@@ -39,7 +39,7 @@ cdef inline bint matches(const Tables* tables, const RuleSpec* rule, const Searc
 
 cdef inline void try_rules(const Tables* tables, Span posting, Search* search, Ask* ask) noexcept nogil:
     cdef const RuleSpec* rule
-    cdef u32 unset = search.open_fields, fields
+    cdef u64 unset = search.open_fields, fields
     cdef i32 index, number
     cdef int field
     for index in range(posting.start, posting.stop):
@@ -51,7 +51,7 @@ cdef inline void try_rules(const Tables* tables, Span posting, Search* search, A
         unset &= ~fields
         while fields:
             field = highest_bit(fields)
-            fields ^= 1U << field
+            fields ^= bit(field)
             if not (ask.given >> field) & 1U or number < search.source[field]:
                 search.source[field] = number
                 put(ask, field, rule.settings.value[field])

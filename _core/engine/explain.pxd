@@ -86,6 +86,6 @@ cdef inline PoolState pool_state(const Engine* e, const Pool* pool) noexcept nog
 
 
 cdef inline PoolState node_state(const Node* node) noexcept nogil:
-    if node.drained or node.spec.dropped:
+    if node.drained or node.spec.closed or node.spec.dropped:
         return IS_DRAINING if node.use.running else IS_CLOSED
     return IS_OVER_WATERMARK if node.gauges_over else IS_OPEN

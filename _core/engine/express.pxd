@@ -20,12 +20,13 @@ from engine.state cimport (
     Engine, Group, Lane, Pool, Request, emit, group_at, lane_at, make_room, pool_at, request_at, set_timer,
 )
 from engine.tables cimport (
-    MAX_GRANT, MIN_GRANT, QUEUE_TIMEOUT, RUN_TIMEOUT, SIZE_BY_COST, TOP_UP, UNITS, Ask, given_or, setting,
+    GRANT_FACTOR, MAX_GRANT, MIN_GRANT, QUEUE_TIMEOUT, RUN_TIMEOUT, SIZE_BY_COST, TOP_UP, UNITS, Ask, given_or, setting,
 )
 
 cdef enum:
     NOT_PLAIN = DIRECTING | LASTING | 1 << TOP_UP
-    SHAPING = 1 << MIN_GRANT | 1 << MAX_GRANT | 1 << SIZE_BY_COST | 1 << RUN_TIMEOUT | 1 << QUEUE_TIMEOUT
+    SIZING = 1 << MIN_GRANT | 1 << MAX_GRANT | 1 << SIZE_BY_COST | 1 << GRANT_FACTOR
+    SHAPING = SIZING | 1 << RUN_TIMEOUT | 1 << QUEUE_TIMEOUT
 
 
 cdef inline bint has_room(const Pool* pool, i64 need) noexcept nogil:
@@ -46,7 +47,7 @@ cdef inline void start_plain(Engine* e, i32 index, Request* request, Group* grou
 cdef inline void post_first(Engine* e, Lane* lane, Pool* pool) noexcept nogil:
     cdef i32 index = queue_first(e, &lane.queue)
     cdef const Request* first = request_at(e, index)
-    cdef Rank rank = plain_rank(index, first.outcome.priority, 0, first.outcome.id)
+    cdef Rank rank = plain_rank(index, first.rank, 0, first.outcome.id)
     if rarely(not first.is_plain or pool.entitled != NONE):
         refresh(e, first)
     else:
@@ -117,7 +118,7 @@ cdef inline bint enter_plain(Engine* e, i32 index, Request* request, Group* grou
     if rarely(request.need == 0 or request.need > group.spec.largest):
         return False
     request.outcome.pool, request.outcome.route, request.group = group.spec.pool, BY_HOME, request.outcome.home
-    request.is_plain = True
+    request.is_plain, request.rank = True, request.outcome.priority & pool.spec.priority_mask
     if (pool.heads == NONE) & has_room(pool, request.need):
         start_plain(e, index, request, group, pool)
         return True

@@ -120,6 +120,7 @@ cdef inline void time_run(Engine* e, i32 index) noexcept nogil:
 cdef inline void start(Engine* e, Choice choice) noexcept nogil:
     # For a request that is seated and in no queue.
     cdef Request* request = request_at(e, choice.request)
+    cdef const Group* group = group_at(e, request.group)
     cdef i64 more
     if rarely(choice.node != NONE):
         take_nodes(e, request, choice.node)
@@ -130,6 +131,8 @@ cdef inline void start(Engine* e, Choice choice) noexcept nogil:
         more = top_up(e, request)
         request.outcome.granted += more
         count_grant(e, request, 0, more, 0)
+    if rarely(group.spec.reserve):
+        request.outcome.borrowed = group.needs > group.spec.reserve or request.outcome.granted > request.need
     if rarely(request.run_timeout_us != NEVER or request.extra != NONE):
         time_run(e, choice.request)
     else:

@@ -29,7 +29,7 @@ cdef enum Level:
 cdef inline Rank rank_of(const Engine* e, i32 index, Level level) noexcept nogil:
     # A waiter's place in queue order, as a lane of this level posts it.
     cdef const Request* request = request_at(e, index)
-    cdef Rank rank = plain_rank(index, request.outcome.priority, 0, request.outcome.id)
+    cdef Rank rank = plain_rank(index, request.rank, 0, request.outcome.id)
     if pool_of(e, request).spec.order == FAIR:
         if request.tenant != NONE:
             rank.amount = tenant_at(e, request.tenant).use.units

@@ -1,9 +1,9 @@
 # Which nodes a request needs, and which it gets.
 
 from base cimport NONE, UNLIMITED, compare_ratios, i32, i64
-from engine.state cimport ANY_NODE, EVERY_NODE, Engine, Node, Request, node_at, pool_of, target_of
+from engine.state cimport ANY_NODE, EVERY_NODE, Engine, Node, Request, extra_of, node_at, pool_of, target_of
 from engine.tables cimport (
-    COST, NODE, ROWS, SPREAD, SPREAD_ABOVE_COST, SPREAD_ABOVE_ROWS, Ask, GroupSpec, PoolSpec, Span, given_or, has,
+    COST, NODE, ROAM, ROWS, SPREAD, SPREAD_ABOVE_COST, SPREAD_ABOVE_ROWS, Ask, GroupSpec, PoolSpec, Span, given_or, has,
     setting,
 )
 
@@ -31,7 +31,7 @@ cdef inline i32 named_target(
         or given_or(ask, ROWS, 0) > setting(ask, group, SPREAD_ABOVE_ROWS)
     ):
         return EVERY_NODE
-    if has(ask, NODE):
+    if has(ask, NODE) and not setting(ask, group, ROAM):
         for position in range(pool.nodes.start, pool.nodes.stop):
             if member(e, position).spec.name == ask.value[NODE]:
                 return e.tables.members[position]
@@ -82,12 +82,15 @@ cdef inline i32 choose_node(const Engine* e, const Request* request, bint heeds_
     # The node on which a request can start now, or EVERY_NODE, or NONE.
     cdef Span nodes = pool_of(e, request).spec.nodes
     cdef i32 target = target_of(e, request), best = NONE, position
+    cdef i64 preferred = NONE if target == EVERY_NODE else given_or(&extra_of(e, request).ask, NODE, NONE)
     cdef const Node* node
     if target >= 0:
         return target if available(e, node_at(e, target), request.need, heeds_holds) else NONE
     for position in range(nodes.start, nodes.stop):
         node = member(e, position)
         if available(e, node, request.need, heeds_holds):
+            if node.spec.name == preferred:
+                return e.tables.members[position]
             if best == NONE or less_loaded(node, node_at(e, best)):
                 best = e.tables.members[position]
         elif target == EVERY_NODE and node.is_open:

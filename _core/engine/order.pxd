@@ -54,7 +54,7 @@ cdef inline bint bars(const Engine* e, const Pool* pool, i32 first, const Reques
         return False
     ahead = request_at(e, first)
     return earlier(ahead, request) and (
-        ahead.outcome.priority > request.outcome.priority or out_of_patience(e, pool, ahead)
+        ahead.rank > request.rank or out_of_patience(e, pool, ahead)
     )
 
 

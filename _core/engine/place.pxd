@@ -156,6 +156,7 @@ cdef inline bint seat(Engine* e, Request* request, const Ask* ask) noexcept nogi
     cdef Extra* extra
     request.group, request.is_plain = group_in(e, request, request.outcome.pool), False
     group = &e.tables.groups[request.group]
+    request.rank = request.outcome.priority & pool.priority_mask
     request.need = need_in(e.tables, ask, group, pool)
     request.max_grant = max_grant_in(ask, group, pool)
     request.tops_up = setting(ask, group, TOP_UP) and not has_nodes(pool)

@@ -122,7 +122,7 @@ cdef inline bint review_nodes(Engine* e, Pool* pool) noexcept nogil:
     pool.open_nodes = 0
     for position in range(pool.spec.nodes.start, pool.spec.nodes.stop):
         node = member(e, position)
-        is_open = not node.drained and not node.gauges_over
+        is_open = not (node.drained or node.spec.closed or node.gauges_over)
         changed |= is_open != node.is_open
         node.is_open = is_open
         pool.open_nodes += is_open

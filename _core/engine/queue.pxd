@@ -7,8 +7,8 @@ from engine.state cimport Engine, Queue, Request, extra_of, request_at
 
 
 cdef inline bint earlier(const Request* a, const Request* b) noexcept nogil:
-    if a.outcome.priority != b.outcome.priority:
-        return a.outcome.priority > b.outcome.priority
+    if a.rank != b.rank:
+        return a.rank > b.rank
     return a.outcome.id < b.outcome.id
 
 
@@ -24,12 +24,12 @@ cdef inline i32 queue_first(const Engine* e, const Queue* queue) noexcept nogil:
 
 cdef inline i32 insert_sorted(Engine* e, i32* tree, i32 index) noexcept nogil:
     cdef const Request* request = request_at(e, index)
-    return tree_insert(&e.forest, tree, plain_rank(index, request.outcome.priority, 0, request.outcome.id))
+    return tree_insert(&e.forest, tree, plain_rank(index, request.rank, 0, request.outcome.id))
 
 
 cdef inline void queue_add(Engine* e, Queue* queue, i32 index) noexcept nogil:
     cdef Request* request = request_at(e, index)
-    cdef int priority = request.outcome.priority
+    cdef int priority = request.rank
     cdef Request* first
     if not (queue.occupied >> priority) & 1U:
         queue.occupied |= (<u64>1) << priority
@@ -46,7 +46,7 @@ cdef inline void queue_add(Engine* e, Queue* queue, i32 index) noexcept nogil:
 
 cdef inline void queue_remove(Engine* e, Queue* queue, i32 index) noexcept nogil:
     cdef Request* request = request_at(e, index)
-    cdef int priority = request.outcome.priority
+    cdef int priority = request.rank
     if rarely(request.extra != NONE) and extra_of(e, request).sorted_entry != NONE:
         tree_remove(&e.forest, &queue.sorted, &extra_of(e, request).sorted_entry)
     elif request.next == index:

@@ -1,11 +1,15 @@
 # How much a request gets.
 
-from base cimport NONE, UNLIMITED, add_capped, i64, rarely
+from base cimport NONE, UNLIMITED, add_capped, i64, rarely, times_capped
 from engine.limits cimport free_shared
 from engine.state cimport Engine, Group, Pool, Request, group_at, pool_of, tenant_at
 from engine.tables cimport (
-    COST, MAX_GRANT, MIN_GRANT, SIZE_BY_COST, UNITS, Ask, GroupSpec, PoolSpec, Tables, given_or, has, setting,
+    COST, GRANT_FACTOR, MAX_GRANT, MIN_GRANT, SIZE_BY_COST, UNITS, Ask, GroupSpec, PoolSpec, Tables, given_or, has,
+    setting,
 )
+
+cdef enum:
+    MILLION = 1000000
 
 
 cdef inline i64 asked_units(const Tables* tables, const Ask* ask, const GroupSpec* group) noexcept nogil:
@@ -41,7 +45,10 @@ cdef inline i64 need_in(
     const Tables* tables, const Ask* ask, const GroupSpec* group, const PoolSpec* pool
 ) noexcept nogil:
     cdef i64 most = max_grant_in(ask, group, pool), least = min(setting(ask, group, MIN_GRANT), most)
-    return rounded(pool, min(max(asked_units(tables, ask, group), least), most), least, most)
+    cdef i64 units = asked_units(tables, ask, group), factor = setting(ask, group, GRANT_FACTOR)
+    if rarely(factor != MILLION):
+        units = add_capped(times_capped(units // MILLION, factor), units % MILLION * factor // MILLION)
+    return rounded(pool, min(max(units, least), most), least, most)
 
 
 cdef inline i64 top_up(const Engine* e, const Request* request) noexcept nogil:

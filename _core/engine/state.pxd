@@ -43,6 +43,7 @@ cdef struct Outcome:  # what a ticket shows
     u8 route
     u8 moved_because
     u8 priority
+    u8 borrowed       # it started beyond a reservation
 
 cdef struct Request:
     i32 next          # in its queue
@@ -55,6 +56,7 @@ cdef struct Request:
     i32 tenant
     i32 lane
     i32 extra
+    u8 rank           # its priority, as its pool heeds it
     u8 is_plain       # see express.pxd
     u8 tops_up
     u8 doom           # the reason for which its timer was set to now

@@ -3,7 +3,7 @@
 # Pools, groups, nodes, gauges and offloads keep their codes from one policy to the next. One that a policy has dropped
 # keeps a record, so that its running work can end.
 
-from base cimport i32, i64, u32
+from base cimport i32, i64, u8, u32, u64
 
 cdef enum:  # the fields of Settings
     # Settings. A pool or group is its code, or NONE; a list is where it starts.
@@ -29,6 +29,8 @@ cdef enum:  # the fields of Settings
     SPREAD_ABOVE_ROWS
     WHEN_SPENT    # true to refuse
     BUDGET_LIMIT
+    GRANT_FACTOR  # in millionths
+    ROAM
     # What only a request has. Costs and rows are the bits of a double, which sort as the doubles do.
     UNITS
     COST
@@ -42,7 +44,7 @@ cdef enum:  # the fields of Settings
     FIELDS
 
 cdef struct Settings:
-    u32 given          # a bit for each field that is set
+    u64 given          # a bit for each field that is set
     i64 value[FIELDS]  # in a group, the others hold their defaults; elsewhere they are not read
 
 ctypedef Settings Ask  # a request's own fields, over those of the rules that match it
@@ -108,6 +110,7 @@ cdef struct PoolSpec:
     bint rounds_down
     i64 max_grant
     i32 order
+    u8 priority_mask  # 0 under `ignore_priority`
     i32 lookahead
     i64 patience_us
     i32 group         # its own
@@ -136,6 +139,7 @@ cdef struct NodeSpec:
     i32 pool
     i32 name
     bint dropped
+    bint closed
     i64 capacity
     i64 slots
 
@@ -193,12 +197,16 @@ cdef struct Tables:
     bint has_keys
 
 
+cdef inline u64 bit(size_t field) noexcept nogil:
+    return (<u64>1) << field
+
+
 cdef inline bint has(const Settings* settings, int field) noexcept nogil:
     return (settings.given >> field) & 1U
 
 
 cdef inline void put(Settings* settings, int field, i64 value) noexcept nogil:
-    settings.given |= 1U << field
+    settings.given |= bit(field)
     settings.value[field] = value
 
 

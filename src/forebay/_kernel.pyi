@@ -42,6 +42,8 @@ class Ticket:
     @property
     def granted(self) -> int: ...
     @property
+    def borrowed(self) -> bool: ...
+    @property
     def node(self) -> str | None: ...
     @property
     def nodes(self) -> dict[str, int]: ...
@@ -141,6 +143,7 @@ class Scheduler(Driver):
         pinned: bool | None = None,
         min_grant: SupportsIndex | None = None,
         max_grant: SupportsIndex | None = None,
+        grant_factor: float | None = None,
         top_up: bool | None = None,
         queue_timeout: float | None = None,
         fallback: str | None = None,
@@ -151,6 +154,7 @@ class Scheduler(Driver):
         spread: bool | None = None,
         spread_above_cost: float | None = None,
         spread_above_rows: float | None = None,
+        roam: bool | None = None,
         when_spent: Literal["close", "refuse"] | None = None,
         budget_limit: float | None = None,
     ) -> Ticket: ...

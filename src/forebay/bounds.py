@@ -5,6 +5,7 @@ from typing import Final
 MAX_COUNT: Final = 2**63 - 1  # also the kernel's "unlimited" and "never"
 MAX_SECONDS: Final = 1e12
 MAX_UNIT_HOURS: Final = 1e9
+MAX_FACTOR: Final = 1e6
 MAX_PRIORITY: Final = 63
 
 MAX_POLICY_BYTES: Final = 64 * 2**20

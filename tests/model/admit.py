@@ -18,10 +18,14 @@ class Start(NamedTuple):
     may_top_up: bool = False
 
 
+def priority_in(pool, ticket):
+    return 0 if pool.spec.get("ignore_priority") else ticket.priority
+
+
 def queue_of(world, pool):
     """The pool's waiters in queue order."""
     if pool.spec.get("order") != "fair":
-        return sorted(world.waiters(pool), key=lambda ticket: (-ticket.priority, ticket.id))
+        return sorted(world.waiters(pool), key=lambda ticket: (-priority_in(pool, ticket), ticket.id))
     held = held_in(world, pool)
 
     def rank(ticket):
@@ -29,7 +33,7 @@ def queue_of(world, pool):
         spec = world.group_spec(group)
         share = Fraction(limits.units(limits.of_group(held, group)), spec.get("weight", 1))
         key_units = limits.units(limits.of_key(held, group, key_of(world, ticket))) if "per" in spec else 0
-        return -ticket.priority, share, key_units, ticket.id
+        return -priority_in(pool, ticket), share, key_units, ticket.id
 
     return sorted(world.waiters(pool), key=rank)
 
@@ -89,7 +93,8 @@ def is_held_back(world, pool, held, ahead, ticket, position):
     if order == "fit":
         patience_us = micros(pool.spec["patience"])
         return any(
-            ticket.priority < first.ticket.priority or world.now_us >= first.ticket.submitted_us + patience_us
+            priority_in(pool, ticket) < priority_in(pool, first.ticket)
+            or world.now_us >= first.ticket.submitted_us + patience_us
             for first in within_reach
         )
     if any(first.reach == "key" or group_stop(world, held, first.claim) for first in within_reach):
@@ -121,6 +126,13 @@ def grant_for(world, start):
     if start.may_top_up and setting(world, ticket, start.pool, "top_up", False):
         return ticket.need + limits.top_up(world, start.pool, claim_of(world, ticket), ticket.max_grant)
     return ticket.need
+
+
+def is_beyond_reserve(world, ticket):
+    group = counted_group(world, ticket)
+    reserve = world.group_spec(group).get("reserve", 0)
+    needs = sum(claim.need for claim in limits.of_group(held_in(world, world.pools[ticket.pool]), group))
+    return reserve > 0 and (needs > reserve or ticket.granted > ticket.need)
 
 
 def waiting_reason(world, ticket):

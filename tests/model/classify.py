@@ -20,6 +20,8 @@ def matches(world, match, ticket):
     def holds(key, wanted):
         if key == "between":
             return is_between(wanted, ticket.submitted_us + world.wall_offset_us)
+        if key == "given":
+            return all(name in ticket.request for name in listed(wanted))
         if key == "tags":
             tags = ticket.request.get("tags", {})
             return all(shares_a_value(world.policy, values, tags.get(name)) for name, values in wanted.items())

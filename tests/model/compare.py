@@ -16,7 +16,7 @@ from model.workloads import replay_arguments
 
 TICKET_FIELDS = (
     *("id", "state", "reason", "group", "pool", "route", "moved_because", "priority", "granted", "node"),
-    *("submitted", "started", "ended"),
+    *("submitted", "started", "ended", "borrowed"),
 )
 COUNTS = ("units", "running", "queued", "queued_units")
 LIMITS = ("capacity", "slots")
@@ -197,7 +197,7 @@ def check_call_invariants(subject, case):
 def compare_columns(who, outcome, actual):
     """The reason of a row that is left waiting may depend on when the clock stops, if timers recur."""
     for name in COLUMNS:
-        same = is_same_time if name in ("start", "wait", "end", "lost") else is_same
+        same = is_same_time if name in ("start", "wait", "end", "lost", "first_wait") else is_same
         for row, pair in enumerate(zip(outcome.columns[name], actual[name], strict=True)):
             if not (name == "reason" and outcome.timers_left and outcome.columns["state"][row] == "queued"):
                 expect(f"{who} column {name}", f"row {row}", *pair, same)

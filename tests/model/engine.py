@@ -128,6 +128,7 @@ def start(world, upcoming):
         dict.fromkeys(upcoming.nodes, grant),
     )
     ticket.state, ticket.fate = "running", None
+    ticket.borrowed = admit.is_beyond_reserve(world, ticket)
     ticket.started_us = ticket.renewed_us = world.now_us
     world.tell("started", ticket)
 

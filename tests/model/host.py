@@ -12,8 +12,8 @@ from model.clock import DAY_US, INF, micros, seconds
 
 NAN = float("nan")
 LOG_ONLY = ("arrival", "duration", "out_of_memory", "resize_after", "resize_to", "started", "pool", "granted", "lease")
-TICKET_COLUMNS = ("granted", "state", "reason", "group", "pool", "route", "moved_because", "node")
-COLUMNS = ("start", "wait", "end", "lost", *TICKET_COLUMNS)
+TICKET_COLUMNS = ("granted", "state", "reason", "group", "pool", "route", "moved_because", "node", "borrowed")
+COLUMNS = ("start", "wait", "end", "lost", "first_wait", *TICKET_COLUMNS)
 LONGEST_LULL_US = 70 * DAY_US  # longer than the gap between two monthly windows
 MOST_ADVANCES = 100_000  # so that a scheduler that spins fails its test rather than hanging it
 
@@ -216,6 +216,7 @@ class Host:
         start = NAN if ticket.started is None else ticket.started
         end = NAN if ticket.ended is None else ticket.ended
         times = {"start": start, "wait": start - self.rows[index]["arrival"] - lost, "end": end, "lost": lost}
+        times["first_wait"] = 0.0 if first.rerun is None else first.started - first.submitted
         return times | {name: getattr(ticket, name) for name in TICKET_COLUMNS}
 
 

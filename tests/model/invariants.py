@@ -93,6 +93,8 @@ def check_waiters(snapshot, policy, tickets):
         for ticket in waiters:
             require(has_grounds(snapshot, policy, ticket), "waiters", f"{ticket.id} has no grounds: {ticket.reason}")
         heads = [ticket for ticket in waiters if ticket.priority == max(waiter.priority for waiter in waiters)]
+        if policy["pools"].get(name, {}).get("ignore_priority"):
+            heads = waiters
         if policy["pools"].get(name, {}).get("order") != "fair":
             heads = heads[:1]
         is_stopped = any(ticket.reason != "waiter_ahead" for ticket in heads)

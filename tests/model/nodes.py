@@ -61,7 +61,7 @@ def choose_nodes(world, ticket, pool, held_back=()):
     ]
     if spreads(world, ticket, pool):
         return free if free == needed else []
-    return sorted(free, key=lambda node: load(world, pool, node))[:1]
+    return sorted(free, key=lambda node: (node != ticket.request.get("node"), load(world, pool, node)))[:1]
 
 
 def target_of(world, ticket, pool):

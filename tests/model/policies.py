@@ -54,6 +54,7 @@ def request_settings(dice, pools, scale):
             ("pinned", "pinned", 0.2, lambda: dice.chance(0.7)),
             ("min_grant", "sizing", 0.25, lambda: dice.randint(1, 4)),
             ("max_grant", "sizing", 0.3, lambda: dice.randint(1, 7)),
+            ("grant_factor", "sizing", 0.2, lambda: dice.choice((0, 0.3, 0.5, 1, 1.5, 2))),
             ("top_up", "top_up", 0.5, lambda: dice.chance(0.8)),
             ("queue_timeout", "queue_timeout", 0.5, lambda: timeout(0, 6)),
             ("fallback", "fallback", 0.6, pool_or_none),
@@ -64,6 +65,7 @@ def request_settings(dice, pools, scale):
             ("spread", "nodes", 0.15, lambda: dice.chance(0.7)),
             ("spread_above_cost", "nodes", 0.2, lambda: dice.choice((*AMOUNTS, INF))),
             ("spread_above_rows", "nodes", 0.1, lambda: dice.choice((*AMOUNTS, INF))),
+            ("roam", "nodes", 0.3, lambda: dice.chance(0.8)),
             ("when_spent", "budget", 0.35, lambda: dice.choice(("close", "refuse", "refuse"))),
             ("budget_limit", "budget", 0.15, lambda: unit_hours(dice, 40)),
         ],
@@ -169,6 +171,7 @@ def node(dice):
     table = [
         ("capacity", None, 0.8, lambda: dice.randint(3, 8)),
         ("slots", None, 0.4, lambda: dice.choice((0, 1, 1, 1, 2, 2, 2, 3))),
+        ("closed", None, 0.08, lambda: True),
     ]
     return drawn(dice, table)
 
@@ -178,6 +181,7 @@ def pool(dice, pools):
     counts = {"counts": "finished"} if dice.chance(0.3) else {}
     table = [
         ("order", "orders", 0.9, lambda: dice.choice(("strict", "fair", "fair", "fit", "fit", "backfill", "backfill"))),
+        ("ignore_priority", "priority", 0.2, lambda: True),
         ("patience", None, 1, lambda: dice.choice((INF, dice.ticks(0, 6)))),
         ("lookahead", None, 0.35, lambda: dice.randint(1, 4)),
         ("increment", "sizing", 0.5, lambda: dice.randint(2, 3)),
@@ -232,6 +236,8 @@ def match(dice):
             found[key] = {name: any_of(TAGS[name]) for name in dice.some(TAGS)}
         else:
             found[key] = any_of(ROLES if key == "roles" else ATTRIBUTES[key])
+    if dice.chance(0.15):
+        found = (found if dice.chance(0.5) else {}) | {"given": dice.some(ATTRIBUTES)}
     if dice.uses("between", 0.5):
         bounds = [f"{dice.moment(0, 20, UTC):%H:%M}" for _ in range(2)]
         if bounds[0] != bounds[1]:

@@ -1,5 +1,7 @@
 """Steps 1 to 3 of sizing: a request's need."""
 
+from fractions import Fraction
+
 from model.classify import setting
 from model.clock import INF
 
@@ -35,7 +37,8 @@ def need_in(world, ticket, pool):
     least, most = setting(world, ticket, pool, "min_grant", 0), max_grant(world, ticket, pool)
     if most < step:
         return most
-    need = rounded(pool, min(max(asked_units(world, ticket, pool), least), most))
+    units = int(asked_units(world, ticket, pool) * Fraction(str(setting(world, ticket, pool, "grant_factor", 1))))
+    need = rounded(pool, min(max(units, least), most))
     if need < least:
         need = round_up(least, step)
     if need > most:

@@ -47,7 +47,7 @@ def gauges(pool, node=None):
 
 def node_part(world, pool, node):
     grants = grants_on(world, pool, node)
-    if node in pool.drained_nodes or node not in pool.spec.get("nodes", {}):
+    if not status.node_in_service(pool, node):
         state = "draining" if grants else "closed"
     else:
         state = "over_watermark" if status.over_watermark(pool, node) else "open"

@@ -28,6 +28,7 @@ class Ticket:
 
     need: int = 0  # on each node while it waits, and in all once it runs
     granted: int = 0
+    borrowed: bool = False
     nodes: dict = field(default_factory=dict)
     max_grant: float = INF
     rerun_pool: str = ""

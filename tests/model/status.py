@@ -17,8 +17,13 @@ def over_watermark(pool, node=None):
     return any(pool.readings.get((node, gauge), -INF) > limit for gauge, limit in limits.items())
 
 
+def node_in_service(pool, node):
+    spec = pool.spec.get("nodes", {}).get(node)
+    return spec is not None and not spec.get("closed") and node not in pool.drained_nodes
+
+
 def node_is_open(pool, node):
-    return node in pool.spec.get("nodes", {}) and node not in pool.drained_nodes and not over_watermark(pool, node)
+    return node_in_service(pool, node) and not over_watermark(pool, node)
 
 
 def open_nodes(pool):
@@ -52,7 +57,7 @@ def spreads(world, ticket, pool):
 
 
 def own_node(world, ticket, pool):
-    node = ticket.request.get("node")
+    node = None if setting(world, ticket, pool, "roam", False) else ticket.request.get("node")
     return node if node in pool.spec.get("nodes", {}) and not spreads(world, ticket, pool) else None
 
 

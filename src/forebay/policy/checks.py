@@ -82,7 +82,7 @@ def _check_pool(pool: Pool, path: str) -> None:
         raise PolicyError(f"{path}.patience: the order 'fit' needs it: seconds that a waiter may be overtaken, or inf")
     if pool.order != "fit" and pool.patience is not None:
         raise PolicyError(f"{path}.patience: only the order 'fit' has it, and the order is {pool.order!r}")
-    if pool.nodes and pool.order not in ("strict", "fair"):
+    if pool.nodes and pool.order in ("fit", "backfill"):
         raise PolicyError(f"{path}.order: a pool with nodes takes 'strict' or 'fair', got {pool.order!r}")
     for key in ("scale", "top_up"):
         if pool.nodes and getattr(pool, key):

@@ -2,12 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from forebay.bounds import MAX_COUNT, MAX_ENTRIES, MAX_LIST, MAX_PRIORITY, MAX_REPLICAS, MAX_SCAN, MAX_SECONDS
-from forebay.bounds import MAX_UNIT_HOURS as MAX_HOURS
+from forebay.bounds import (
+    MAX_COUNT,
+    MAX_ENTRIES,
+    MAX_FACTOR,
+    MAX_LIST,
+    MAX_PRIORITY,
+    MAX_REPLICAS,
+    MAX_SCAN,
+    MAX_SECONDS,
+    MAX_UNIT_HOURS,
+)
 
 OR_INF = "or inf"  # marks a number that may also be infinite
 SHORT = Meta(max_length=MAX_LIST)
@@ -20,8 +29,9 @@ Timeout = Annotated[Seconds, OR_INF]
 Term = Annotated[float, Meta(ge=1e-6, le=MAX_SECONDS), OR_INF]
 Threshold = Annotated[float, Meta(ge=0), OR_INF]
 Money = Annotated[float, Meta(ge=0, le=1e18)]
-UnitHours = Annotated[float, Meta(ge=0, le=MAX_HOURS), OR_INF]
+UnitHours = Annotated[float, Meta(ge=0, le=MAX_UNIT_HOURS), OR_INF]
 Texts = Annotated[Sequence[str], Meta(min_length=1)] | str
+Attribute = Literal["user", "database", "application", "kind", "label", "context"]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
 
@@ -87,6 +97,7 @@ class Settings(Table, frozen=True, kw_only=True):
     pinned: bool | None = None
     min_grant: Count | None = None
     max_grant: Count | None = None
+    grant_factor: Annotated[float, Meta(ge=0, le=MAX_FACTOR)] | None = None
     top_up: bool | None = None
     size_by_cost: Annotated[Sequence[Size], SHORT] | None = None
     queue_timeout: Timeout | None = None
@@ -98,6 +109,7 @@ class Settings(Table, frozen=True, kw_only=True):
     spread: bool | None = None
     spread_above_cost: Threshold | None = None
     spread_above_rows: Threshold | None = None
+    roam: bool | None = None
     when_spent: Literal["close", "refuse"] | None = None
     budget_limit: UnitHours | None = None
 
@@ -173,12 +185,14 @@ class Node(Table, frozen=True, kw_only=True):
 
     capacity: Count | None = None
     slots: Count | None = None
+    closed: bool = False
 
 
 class Pool(Limited, frozen=True, kw_only=True):
     """A body of capacity."""
 
     order: Literal["strict", "fair", "fit", "backfill"] = "strict"
+    ignore_priority: bool = False
     patience: Timeout | None = None
     lookahead: Annotated[int, Meta(ge=0, le=MAX_SCAN)] = 500
     increment: Positive = 1
@@ -225,6 +239,7 @@ class Match(Table, frozen=True, kw_only=True):
     context: Texts | None = None
     roles: Texts | None = None
     tags: Annotated[Mapping[str, Texts], SHORT] | None = None
+    given: Annotated[Sequence[Attribute], Meta(min_length=1), SHORT] | Attribute | None = None
     between: Annotated[Sequence[str], Meta(min_length=2, max_length=2)] | None = None
 
 
@@ -246,5 +261,5 @@ class Document(Table, frozen=True, kw_only=True):
     rules: Annotated[Sequence[Rule], MANY] = ()
 
 
-ATTRIBUTES = ("user", "database", "application", "kind", "label", "context")
+ATTRIBUTES: tuple[Attribute, ...] = get_args(Attribute)
 LIMITS = ("capacity", "slots", "max_queued", "max_queued_units")

@@ -57,6 +57,11 @@ class Encoder:
             for name, terms in known.items()
             if terms and (texts := log.text(name))
         ]
+        self._terms += [
+            (texts, np.array([NONE if text is None else term for text in texts.values], np.int32))
+            for name, term in layout.rules.given_terms.items()
+            if (texts := log.text(name))
+        ]
         self._keys = [self._key_table(log.text(source)) for source in layout.key_sources]
         self._roles = log.texts.get("roles") if layout.rules.terms["roles"] else None
         role_sets = [self._role_terms(roles or ()) for roles in self._roles.values] if self._roles else []

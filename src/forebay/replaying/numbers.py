@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forebay.bounds import MAX_COUNT, MAX_PRIORITY, MAX_SECONDS, MAX_UNIT_HOURS, US_PER_HOUR, US_PER_SECOND
+from forebay.bounds import MAX_COUNT, MAX_FACTOR, MAX_PRIORITY, MAX_SECONDS, MAX_UNIT_HOURS, US_PER_HOUR, US_PER_SECOND
 from forebay.errors import InputError, InputTypeError
 from forebay.replaying.frames import Mask, present
 
@@ -37,6 +37,7 @@ RANGES = {  # by the kinds of the kernel's KEYWORDS, and two more
     "timeout": Range(0, MAX_SECONDS, f"{SECONDS}, or inf", US_PER_SECOND, "m", or_inf=True),
     "term": Range(1e-6, MAX_SECONDS, f"seconds from 1e-06 to {MAX_SECONDS:g}, or inf", US_PER_SECOND, "m", or_inf=True),
     "unit_hours": Range(0, MAX_UNIT_HOURS, f"a number from 0 to {MAX_UNIT_HOURS:g}, or inf", US_PER_HOUR, or_inf=True),
+    "factor": Range(0, MAX_FACTOR, f"a number from 0 to {MAX_FACTOR:g}", 1e6),
     "count": Range(0, MAX_COUNT, f"a whole number from 0 to {MAX_COUNT}", whole=True),
     "priority": Range(0, MAX_PRIORITY, f"a whole number from 0 to {MAX_PRIORITY}", whole=True),
     "flag": Range(0, 1, "true or false", whole=True),

@@ -24,7 +24,9 @@ COLUMNS = {
     "route": np.uint8,
     "moved_because": np.uint8,
     "node": np.int32,
+    "borrowed": np.bool_,
     "lost": np.float64,
+    "first_wait": np.float64,
 }
 
 

@@ -178,6 +178,7 @@ class Layout:
             "pool": self.codes.pools[pool],
             "name": NONE if node is None else code(self.node_name_codes, name),
             "dropped": node is None,
+            "closed": (node or Node()).closed,
             "capacity": limit((node or Node()).capacity),
             "slots": limit((node or Node()).slots),
         }

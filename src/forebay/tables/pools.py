@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import inf
 
-from forebay.bounds import MAX_COUNT, US_PER_HOUR, microseconds, unit_microseconds
+from forebay.bounds import MAX_COUNT, MAX_PRIORITY, US_PER_HOUR, microseconds, unit_microseconds
 from forebay.policy import Per, Pool, Price, Scale, times
 from forebay.policy.schema import LIMITS, Limited
 from forebay.tables.records import Record, Records, span
@@ -45,13 +45,15 @@ def is_special(pool: Pool) -> bool:
 
 
 def pool_record(pool: Pool, records: Records) -> Record:
-    scale, nodes = pool.scale or Scale(max_replicas=0), (pool.nodes or {}).values()
+    scale = pool.scale or Scale(max_replicas=0)
+    nodes = [node for node in (pool.nodes or {}).values() if not node.closed]
     return {
         "limits": limits_record(pool),
         "increment": pool.increment,
         "rounds_down": pool.rounding == "down",
         "max_grant": limit(pool.max_grant),
         "order": ORDERS.index(pool.order),
+        "priority_mask": 0 if pool.ignore_priority else MAX_PRIORITY,
         "lookahead": pool.lookahead,
         "patience_us": microseconds(pool.patience or 0),
         "special": is_special(pool),

@@ -15,6 +15,7 @@ class RuleIndex:
     def __init__(self, policy: Policy, records: Records, writer: SettingsWriter, groups: Mapping[str, int]) -> None:
         self.terms: dict[str, dict[str, int]] = {name: {} for name in (*ATTRIBUTES, "roles")}
         self.tag_terms: dict[str, dict[str, int]] = {}
+        self.given_terms: dict[str, int] = {}  # each stands for any value of its attribute
         self._ignore_case = policy.ignore_case
         self._postings: list[list[int]] = []
         conditions = [self._conditions(rule.match) for rule in policy.rules]
@@ -44,6 +45,7 @@ class RuleIndex:
 
     def _conditions(self, match: Match) -> list[list[int]]:
         found = [self._terms(known, texts) for name, known in self.terms.items() if (texts := getattr(match, name))]
+        found += [self._terms(self.given_terms, [name]) for name in match.given or ()]
         tags = (match.tags or {}).items()
         return found + [self._terms(self.tag_terms.setdefault(name, {}), texts) for name, texts in tags]
 
@@ -67,7 +69,7 @@ def _owner(rule: Rule, seen: Counter[object]) -> tuple[object, int] | None:
     """What a rule's offload counter follows: its match, and how many rules with an offload had that match before."""
     if rule.offload is None:
         return None
-    texts = {name: getattr(rule.match, name) for name in (*ATTRIBUTES, "roles")}
+    texts = {name: getattr(rule.match, name) for name in (*ATTRIBUTES, "roles", "given")}
     texts |= {f"tags.{name}": values for name, values in (rule.match.tags or {}).items()}
     match = frozenset((name, frozenset(values)) for name, values in texts.items() if values), rule.match.between
     seen[match] += 1

@@ -16,6 +16,7 @@ DEFAULTS = {
     **dict.fromkeys(("send_to", "fallback", "rerun", *POLICY_FIELDS), NONE),
     **dict.fromkeys(("max_grant", "queue_timeout", "run_timeout", "lease", "budget_limit"), MAX_COUNT),
     **dict.fromkeys(("spread_above_cost", "spread_above_rows"), encode("cost", inf)),
+    "grant_factor": encode("grant_factor", 1),
     "priority": 3,
     "spill": True,
 }
