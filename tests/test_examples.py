@@ -32,7 +32,7 @@ def test_a_million_requests_reach_every_group_and_pool():
     shares = [requests[label] / 1e6 for label in ("group dashboards", "group etl", "group adhoc", "pool burst")]
     assert shares == pytest.approx([0.2, 0.4, 0.4, 0.05], abs=0.005)
     assert 0 < mean_wait["group dashboards"] < mean_wait["group etl"]
-    assert re.search(r"^group adhoc .* timed_out; routes: .* divert$", printed, re.MULTILINE)
+    assert re.search(r"^group adhoc .* timed_out; routes: .* divert; reasons: .* queue_timeout$", printed, re.MULTILINE)
     assert re.search(r"Replayed 1,000,000 synthetic requests in [\d.]+ s: [\d,]+ a second\.\n$", printed)
 
 

@@ -179,3 +179,19 @@ def test_sizes_past_the_limits_are_refused():
         Policy.from_dict({"pools": {str(name): {"scale": {"max_replicas": 256}} for name in range(400)}})
     with pytest.raises(PolicyError, match="64 MiB"):
         Policy.from_toml(" " * (2**26 + 1))
+
+
+@pytest.mark.parametrize("path", [None, 0])
+def test_only_a_path_is_opened(path):
+    with pytest.raises(InputError, match="path: expected"):
+        Policy.load(path)
+
+
+def test_gauges_are_limited_over_all_nodes():
+    def policy(nodes):
+        gauges = {f"g{index}": 1 for index in range(1000)}
+        return {"pools": {"main": {"watermarks": gauges, "nodes": {f"n{index}": {} for index in range(nodes)}}}}
+
+    assert len(Policy.from_dict(policy(99)).pools["main"].nodes) == 99
+    with pytest.raises(PolicyError, match="101,000 gauges on pools and nodes"):
+        Policy.from_dict(policy(100))

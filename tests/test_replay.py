@@ -258,3 +258,64 @@ def test_summary_figures():
 def test_names_stay_text_in_a_printed_summary():
     summary = replay(Policy.from_dict({"pools": {"a\x1b[2J\nb": {}}}), TWO).summary()
     assert "\x1b" not in str(summary)
+
+
+def test_waiters_that_can_never_start_stay_queued_in_pools_that_open_in_turn():
+    def pool(start, end):
+        return {"nodes": {"x": {}, "y": {}}, "plan": {"windows": [{"start": start, "end": end}]}}
+
+    policy = Policy.from_dict({"pools": {"day": pool("06:00", "18:00"), "night": pool("18:00", "06:00")}})
+    log = {"arrival": [1, 1], "duration": [1, 1], "group": ["day", "night"], "node": ["x", "x"]}
+    result = replay(policy, log, actions=[(0, "drain", "day", "x"), (0, "drain", "night", "x")])
+    assert result["state"].tolist() == ["queued", "queued"]
+
+
+def test_spread_work_uses_a_slot_of_each_node():
+    policy = Policy.from_toml("pools.p = { nodes = { a.slots = 1, b.slots = 1 }, spread = true }")
+    assert replay(policy, {"arrival": [0], "duration": [10]}).summary().pools["p"].utilisation == 1
+
+
+def test_the_printed_summary_says_why_rows_were_refused():
+    assert "reasons: 1 too_large" in str(replay(POLICY, {"arrival": [0], "duration": [1], "units": [5]}).summary())
+
+
+def test_datetimes_of_mixed_units_do_not_overflow():
+    arrivals = [np.datetime64("2024-01-01T00:00:00.000000001"), np.datetime64("2600-01-01")]
+    starts = replay(POLICY, {"arrival": arrivals, "duration": [1, 1]})["start"]
+    assert starts.tolist() == [datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (2024, 2600)]
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("duration", [timedelta(days=213503983)]),
+        ("units", [Decimal("sNaN")]),
+        ("units", pl.Series([1], dtype=pl.Int128)),
+        ("units", pl.Series([{"a": 1}])),
+        ("units", pl.Series([[1, 2]], dtype=pl.Array(pl.Int64, 2))),
+        ("user", pa.array([bytes(16)], pa.uuid())),
+    ],
+)
+def test_a_column_of_an_odd_type_is_named(name, column):
+    with pytest.raises(InputError, match=f"column '{name}'"):
+        replay(POLICY, {"arrival": [0], "duration": [1], name: column})
+
+
+def test_a_null_inside_an_arrow_dictionary_is_no_value():
+    chunks = [pa.array([text]).dictionary_encode(null_encoding="encode") for text in ("dbt", "bi")]
+    chunks.append(pa.array([None], pa.string()).dictionary_encode(null_encoding="encode"))
+    result = replay(POLICY, {"arrival": [0, 0, 0], "duration": [1, 1, 1], "user": pa.chunked_array(chunks)})
+    assert result["group"].tolist() == ["etl", "main", "main"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"pool": [None, "p"]}, "column 'pool', row 1: it arrives at or after restore_at"),
+        ({"started": [0, None], "granted": [1, None], "node": ["z", None]}, "row 0: unknown node 'z' of pool 'p'"),
+    ],
+)
+def test_a_place_that_a_restored_replay_cannot_honour_is_refused(columns, message):
+    policy = Policy.from_toml("pools = { p.nodes = { a = {}, b = {} }, q.nodes.z = {} }")
+    with pytest.raises(InputError, match=message):
+        replay(policy, {"arrival": [0, 9], "duration": [9, 9], **columns}, restore_at=5)

@@ -308,3 +308,92 @@ def test_a_long_chain_of_tickets_is_freed_without_recursion():
         ticket = scheduler.submit(0, units=99, data=ticket)
     del ticket
     assert scheduler.submit(0).id == 300_001
+
+
+def test_work_from_before_a_pool_had_nodes_fills_them_and_cannot_grow():
+    scheduler = scheduler_for("pools.p.capacity = 8")
+    old = scheduler.submit(0, units=6)
+    scheduler.reconfigure(Policy.from_toml("pools.p.nodes = { a.capacity = 4, b.capacity = 4 }"), 1)
+    small, large = scheduler.submit(2, units=2), scheduler.submit(2, units=4)
+    why = scheduler.explain(large)
+    assert (small.state, why.reason, why.setting, why.limit) == (
+        "running",
+        "pool_capacity",
+        "pools.p.nodes.*.capacity",
+        8,
+    )
+    scheduler.cancel(large, 3)
+    assert not scheduler.resize(old, 7, 3)
+    assert not scheduler.resize(small, 3, 3)
+    scheduler.finish(old, 4)
+    assert scheduler.submit(4, units=4).state == "running"
+
+
+def test_shrinking_below_one_increment_neither_grows_nor_fails():
+    scheduler = scheduler_for("pools.p.increment = 15")
+    ticket = scheduler.submit(0, units=10, max_grant=10)
+    assert (scheduler.resize(ticket, 5, 1), ticket.granted) == (True, 10)
+
+
+def test_a_budget_day_recovers_from_a_clock_that_was_a_year_ahead():
+    scheduler = scheduler_for("pools.p.budget.unit_hours = 1")
+    scheduler.advance(0)
+    scheduler.wall_offset = 365 * 86400
+    scheduler.wall_offset = 0
+    scheduler.finish(scheduler.submit(0), 3600)
+    waiter = scheduler.submit(3600)
+    scheduler.advance(2 * 86400)
+    assert waiter.started == 86400
+
+
+def test_explain_names_the_reservation_that_is_idle():
+    scheduler = scheduler_for("""
+        pools.p.capacity = 10
+        groups = { big = { pool = "p", reserve = 6 }, small = { pool = "p", reserve = 2 } }
+    """)
+    scheduler.submit(0, group="big", units=6)
+    scheduler.submit(0, units=2)
+    assert scheduler.explain(scheduler.submit(0)).setting == "groups.small.reserve"
+
+
+def test_explain_says_why_no_replica_takes_a_waiter():
+    scheduler = scheduler_for(
+        "pools.p = { slots = 1, scale = { max_replicas = 1, above_queued = 1, start_deadline = 9 } }"
+    )
+    scheduler.submit(0)
+    pinned, first = scheduler.submit(0, pinned=True), scheduler.submit(0)
+    assert str(scheduler.explain(pinned)).endswith("It may not spill to a replica.")
+    assert str(scheduler.explain(first)).endswith("(pools.p.scale.above_queued).")
+    second = scheduler.submit(0)
+    assert str(scheduler.explain(second)).endswith("A replica is starting.")
+    scheduler.replica_failed("p/1", 1)
+    assert str(scheduler.explain(second)).endswith("(pools.p.scale.backoff).")
+    scheduler.replica_ready("p/1", 12)
+    assert str(scheduler.explain(second)).endswith("(pools.p.scale.max_replicas).")
+
+
+def test_explain_gives_the_reading_that_closes_a_node():
+    scheduler = scheduler_for("pools.p = { nodes = { a = {}, b = {} }, watermarks.cpu = 70 }")
+    scheduler.report("p", {"cpu": 80}, 0, node="b")
+    why = scheduler.explain(scheduler.submit(0, node="b"))
+    assert (why.reason, why.setting, why.limit, why.used) == ("node_closed", "pools.p.watermarks.cpu", 70, 80)
+
+
+def test_a_snapshot_shows_a_dropped_pool_that_was_never_up_but_has_a_busy_replica():
+    scheduler = scheduler_for("pools.p = { scale.max_replicas = 1, plan.windows = [] }")
+    scheduler.restore(0, [{"pool": "p/1", "granted": 1}])
+    scheduler.reconfigure(Policy.from_toml("pools.q = {}"), 1)
+    assert scheduler.snapshot().pools["p"].replicas == ["p/1"]
+
+
+def test_restore_takes_a_tickets_nodes_only_if_they_share_the_grant_equally():
+    scheduler = scheduler_for("pools.p.nodes = { x = {}, y = {} }")
+    with pytest.raises(InputError, match="equal share"):
+        scheduler.restore(0, [{"granted": 8, "nodes": {"x": 7, "y": 1}}])
+    assert scheduler.restore(0, [{"granted": 8, "nodes": {"x": 4, "y": 4}}])[0].nodes == {"x": 4, "y": 4}
+
+
+def test_a_grant_factor_is_exact_for_large_sizes_and_does_not_overflow():
+    scheduler = scheduler_for("pools.p = {}")
+    assert scheduler.submit(0, units=10**18 + 3, grant_factor=0.5).granted == 5 * 10**17 + 1
+    assert scheduler.submit(0, units=LARGEST, grant_factor=1e6, max_grant=9).granted == 9

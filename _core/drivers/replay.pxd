@@ -51,9 +51,10 @@ cdef struct Rows:  # some rows of a log, encoded for one policy. A missing value
     Column columns[FIELDS]     # up to the first without values
     int text_count
     const i32* terms           # text_count by count; NONE where rules do not know the text
-    const i32* role_sets       # each row's roles are role_terms from role_starts[set] to role_starts[set + 1]
-    const i32* role_starts
-    const i32* role_terms
+    int set_count
+    const i32* sets            # set_count by count, for roles and for a column of tag dicts
+    const i32* set_starts      # a set is set_terms from set_starts[set] to set_starts[set + 1]
+    const i32* set_terms
     const i64* keys            # key sources by count
 
 cdef struct Job:  # the row behind a request
@@ -103,6 +104,7 @@ cdef struct Replay:
     const Change* changes_end
     i64 aside_us        # when the next stopped job or change is due
     Results results
+    i64 lull            # changes whenever `is_stuck` finds something under way
     i64 timers          # how many have fired
     Status status
 
@@ -123,13 +125,15 @@ cdef inline bint reserve_jobs(Replay* replay, i64 more) noexcept nogil:
 
 cdef inline i32 classify_texts(const Tables* tables, const Rows* rows, i64 at, Ask* ask, i64 wall_us) noexcept nogil:
     cdef i32[MAX_TERMS] terms
-    cdef i32 count = 0, column
+    cdef i32 count = 0, column, position
+    cdef const i32* starts
     for column in range(rows.text_count):
         terms[count] = rows.terms[column * rows.count + at]
         count += terms[count] != NONE
-    if rows.role_sets != NULL:
-        for column in range(rows.role_starts[rows.role_sets[at]], rows.role_starts[rows.role_sets[at] + 1]):
-            terms[count] = rows.role_terms[column]
+    for column in range(rows.set_count):
+        starts = &rows.set_starts[rows.sets[column * rows.count + at]]
+        for position in range(starts[0], starts[1]):
+            terms[count] = rows.set_terms[position]
             count += 1
     return classify(tables, ask, terms, count, wall_us)
 
@@ -316,10 +320,8 @@ cdef inline void attend_aside(Replay* replay) noexcept nogil:
 
 
 cdef inline bint may_serve_again(const Pool* pool) noexcept nogil:
-    # Whether time alone could get a pool to start its waiters, while nothing runs.
-    if pool.is_open:
-        return not pool.serving
-    return (
+    # Whether time alone could get a pool that is not serving to start its waiters, while nothing runs.
+    return pool.is_open or (
         pool.hand < DRAINED
         and not pool.spec.dropped
         and not pool.gauges_over
@@ -329,18 +331,23 @@ cdef inline bint may_serve_again(const Pool* pool) noexcept nogil:
     )
 
 
-cdef inline bint is_stuck(const Replay* replay) noexcept nogil:
+cdef inline bint is_stuck(Replay* replay) noexcept nogil:
     # Plans and budget days go on for ever, so the end has to be recognised.
     cdef const Engine* e = replay.engine
+    cdef bint stuck = True
+    cdef Pool* pool
     cdef i32 code
     if replay.running.entrants.used or e.request_timers.size or replay.aside_us != NEVER:
+        replay.lull += 1
         return False
     if e.pool_timers.first_us <= e.now_us:
         return False
     for code in range(e.pools.size):
-        if pool_at(e, code).use.queued and may_serve_again(pool_at(e, code)):
-            return False
-    return True
+        pool = pool_at(e, code)
+        if pool.serving:
+            pool.stuck_in = replay.lull + 1
+        stuck &= not pool.use.queued or pool.stuck_in == replay.lull + 1 or not may_serve_again(pool)
+    return stuck
 
 
 cdef inline i64 next_due(const Replay* replay) noexcept nogil:

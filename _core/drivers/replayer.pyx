@@ -40,8 +40,9 @@ cdef loop.Rows rows_of(batch) except *:
     for column, (code, values) in enumerate(batch.fields.items()):
         rows.columns[column].field, rows.columns[column].values = code, address(<i64*>NULL, values)
     rows.text_count, rows.terms = len(batch.terms) // max(rows.count, 1), address(<i32*>NULL, batch.terms)
-    rows.role_sets, rows.role_starts = address(<i32*>NULL, batch.role_sets), address(<i32*>NULL, batch.role_starts)
-    rows.role_terms, rows.keys = address(<i32*>NULL, batch.role_terms), address(<i64*>NULL, batch.keys)
+    rows.set_count, rows.sets = len(batch.sets) // max(rows.count, 1), address(<i32*>NULL, batch.sets)
+    rows.set_starts, rows.set_terms = address(<i32*>NULL, batch.set_starts), address(<i32*>NULL, batch.set_terms)
+    rows.keys = address(<i64*>NULL, batch.keys)
     return rows
 
 

@@ -4,7 +4,7 @@
 cimport cython
 from libc.math cimport llrint
 
-from base cimport NONE, SECOND_US, UNLIMITED, i32, i64
+from base cimport NEVER, NONE, SECOND_US, UNLIMITED, i32, i64
 from codes cimport ENDED, HOST_CANCELLED, HOST_FAILED, HOST_FINISHED, OUT_OF_MEMORY, QUEUED, RESUMED, Hand, Reason
 from containers.arena cimport arena_clear
 from engine cimport calls
@@ -390,11 +390,33 @@ cdef class Scheduler(Driver):
             "spent_unit_us": spent_today(e, pool),
             "in_service": pool.in_service,
             "steered": pool.hand != RESUMED,
-            "kept_units": pool.idle_reserve - idle_reserve(group),
-            "kept_slots": pool.idle_reserve_slots - idle_reserve_slots(group),
+            "idle_reserves": self.idle_reserves(pool, request.group),
+            "may_spill": request.extra != NONE and state.extra_of(e, request).line != NONE,
+            "backing_off": pool.retry_at_us != NEVER,
+            "replicas": self.replica_phases(pool),
             "node": None if node == NONE else node_at(e, node).use,
             "node_code": node,
         }
+
+    cdef dict idle_reserves(self, const state.Pool* pool, i32 own):
+        # The units and slots that each other group of a pool keeps unused, by its code.
+        cdef const state.Group* group
+        cdef i32 code = pool.spec.group
+        found = {}
+        while code != NONE:
+            group = group_at(&self.engine, code)
+            if group.spec.reserves and code != own:
+                found[code] = {"units": idle_reserve(group), "slots": idle_reserve_slots(group)}
+            code = group.spec.next
+        return found
+
+    cdef list replica_phases(self, const state.Pool* pool):
+        cdef i32 code = pool.spec.next_replica
+        found = []
+        while code != NONE:
+            found.append(("down", "starting", "up")[<int>pool_at(&self.engine, code).phase])
+            code = pool_at(&self.engine, code).spec.next_replica
+        return found
 
     def _reading(self, i32 gauge):
         return state.reading_at(&self.engine, checked_code(gauge, 0, self.engine.readings.size))[0]

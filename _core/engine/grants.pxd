@@ -11,9 +11,9 @@ from engine.order cimport Choice, expected_end
 from engine.size cimport top_up
 from engine.state cimport (
     EVERY_NODE, Cell, Engine, Extra, Group, Pool, Request, Use, cell_at, cells_of, emit, extra_of, group_at, node_at,
-    pool_at, pool_of, request_at, set_timer, tenant_at,
+    node_count, pool_at, pool_of, request_at, set_timer, tenant_at,
 )
-from engine.tables cimport Span
+from engine.tables cimport Span, has_nodes
 from engine.tenants cimport leave_tenant
 
 
@@ -22,17 +22,12 @@ cdef inline void add_use(Use* use, i64 units, int running) noexcept nogil:
     use.running += running
 
 
-cdef inline i32 node_count(const Engine* e, const Request* request) noexcept nogil:
-    cdef i32 cell = cells_of(e, request), count = 0
-    while cell != NONE:
-        cell, count = cell_at(e, cell).next, count + 1
-    return count
-
-
 cdef inline void count_extra(Engine* e, const Request* request, i64 units, int running) noexcept nogil:
     cdef i32 cell = extra_of(e, request).cells, budget_pool = pool_of(e, request).spec.budget_pool
     if budget_pool != NONE:
         read_budget(e, pool_at(e, budget_pool))
+    if cell == NONE and has_nodes(pool_of(e, request).spec):
+        pool_of(e, request).strays += running
     if cell != NONE and cell_at(e, cell).next != NONE:
         units //= node_count(e, request)
     while cell != NONE:

@@ -66,6 +66,11 @@ cdef inline Reason pool_stops(const Engine* e, const Request* request) noexcept 
         return POOL_SLOTS
     if need > pool.spec.limits.capacity - pool.use.units:
         return POOL_CAPACITY
+    if rarely(pool.strays):
+        if pool.use.running >= pool.spec.of_nodes.slots:
+            return POOL_SLOTS
+        if need > pool.spec.of_nodes.capacity - pool.use.units:
+            return POOL_CAPACITY
     if rarely(pool.idle_reserve or pool.idle_reserve_slots):
         if need - idle_reserve(group) > free_shared(pool) or lacks_shared_slot(pool, group):
             return RESERVED

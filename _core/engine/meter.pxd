@@ -4,7 +4,7 @@ from base cimport NEVER, NONE, UNLIMITED, add_capped, i32, i64, rarely, times_ca
 from containers.arena cimport arena_take
 from containers.tree cimport plain_rank, tree_find, tree_insert
 from engine.state cimport (
-    UP, Engine, Group, Ledger, Meter, Pool, Request, extra_of, group_at, ledger_at, pool_at, pool_of,
+    UP, Engine, Group, Ledger, Meter, Pool, Request, extra_of, group_at, ledger_at, node_count, pool_at, pool_of,
 )
 from engine.tables cimport PriceSpec
 
@@ -36,6 +36,8 @@ cdef inline void add_run(const Engine* e, const Request* request, Ledger* ledger
     cdef double granted = request.outcome.granted, unit_us = granted * elapsed_us
     if rarely(request.extra != NONE):
         unit_us += extra_of(e, request).resized_unit_us
+        if pool_of(e, request).spec.slots_are_nodes:
+            ledger.slot_us += <double>elapsed_us * max(node_count(e, request) - 1, 0)
     ledger.unit_us += unit_us
     ledger.slot_us += elapsed_us
     if rarely(price.per_unit_us != 0):

@@ -53,9 +53,7 @@ cdef inline bint bars(const Engine* e, const Pool* pool, i32 first, const Reques
     if first == NONE:
         return False
     ahead = request_at(e, first)
-    return earlier(ahead, request) and (
-        ahead.rank > request.rank or out_of_patience(e, pool, ahead)
-    )
+    return earlier(ahead, request) and (ahead.rank > request.rank or out_of_patience(e, pool, ahead))
 
 
 cdef inline i32 first_that_fits(const Engine* e, const Pool* pool) noexcept nogil:

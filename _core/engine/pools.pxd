@@ -3,7 +3,7 @@
 # `review` follows a change to what a pool is told: its plan, hand, gauges or budget. `tend` follows a change to its
 # requests. Neither starts a waiter; the caller admits afterwards.
 
-from base cimport ABSENT, NEVER, NONE, add_capped, i32, i64
+from base cimport ABSENT, DAY_US, NEVER, NONE, add_capped, i32, i64
 from codes cimport (
     DRAINED, OPENED, OVER_BUDGET, PAUSED, POOL_CLOSED, POOL_IS_CLOSED, POOL_OPENED, POOL_READY, POOL_STARTING,
     POOL_STOPPED, RESUMED, RUNNING,
@@ -16,8 +16,8 @@ from engine.meter cimport budget_runs_out, has_spent, minimum_owed, read_budget,
 from engine.nodes cimport member
 from engine.place cimport is_guest
 from engine.state cimport (
-    DOWN, STARTING, UP, Engine, Group, Node, Phase, Pool, Request, doom, emit, extra_of, group_at, node_at, pool_at,
-    pool_of, request_at, target_of,
+    DOWN, STARTING, UP, Engine, Node, Phase, Pool, Queue, Request, doom, emit, extra_of, group_at, lane_at, node_at,
+    pool_at, pool_of, request_at, target_of, tenant_at,
 )
 from engine.tables cimport WHEN_SPENT, has_nodes, setting
 
@@ -82,36 +82,58 @@ cdef inline void stop_work(Engine* e, i32 code) noexcept nogil:
                 doom(e, index, POOL_IS_CLOSED)
 
 
+cdef inline void turn_one_away(Engine* e, i32 index) noexcept nogil:
+    cdef const Request* request = request_at(e, index)
+    cdef const Pool* pool = pool_of(e, request)
+    cdef i32 target = target_of(e, request)
+    if request.doom:
+        return
+    if pool.budget.is_spent and setting(&extra_of(e, request).ask, &e.tables.groups[request.group], WHEN_SPENT):
+        doom(e, index, OVER_BUDGET)
+    elif is_guest(e, request) and (not pool.is_open or target >= 0 and not node_at(e, target).is_open):
+        doom(e, index, POOL_IS_CLOSED)
+
+
+cdef inline void turn_lanes_away(Engine* e, i32 lane) noexcept nogil:
+    cdef const Queue* queue
+    cdef i32 index, branch
+    cdef int priority
+    while lane != NONE:
+        queue = &lane_at(e, lane).queue
+        for priority in range(64):
+            index = queue.first[priority] if (queue.occupied >> priority) & 1U else NONE
+            while index != NONE:
+                turn_one_away(e, index)
+                index = NONE if request_at(e, index).next == queue.first[priority] else request_at(e, index).next
+        branch = tree_first(&e.forest, queue.sorted)
+        while branch != NONE:
+            turn_one_away(e, item_at(&e.forest, branch))
+            branch = tree_next(&e.forest, branch)
+        lane = lane_at(e, lane).next
+
+
 cdef inline void turn_away(Engine* e, i32 code) noexcept nogil:
     # Refuses the waiters that a spent budget refuses, and sends home the guests to whom the pool is closed.
-    cdef const Pool* pool = pool_at(e, code)
-    cdef const Request* request
-    cdef i32 index, target
-    if not (pool.use.queued if pool.budget.is_spent else group_at(e, pool.spec.group).use.queued):
-        return
-    for index in range(e.requests.size):
-        request = request_at(e, index)
-        if not request.outcome.id or request.outcome.pool != code or request.lane == NONE or request.doom:
-            continue
-        target = target_of(e, request)
-        if pool.budget.is_spent and setting(&extra_of(e, request).ask, &e.tables.groups[request.group], WHEN_SPENT):
-            doom(e, index, OVER_BUDGET)
-        elif is_guest(e, request) and (not pool.is_open or target >= 0 and not node_at(e, target).is_open):
-            doom(e, index, POOL_IS_CLOSED)
+    cdef i32 group = pool_at(e, code).spec.group, branch
+    while group != NONE:
+        turn_lanes_away(e, group_at(e, group).lanes)
+        branch = tree_first(&e.forest, group_at(e, group).tenants)
+        while branch != NONE:
+            turn_lanes_away(e, tenant_at(e, item_at(&e.forest, branch)).lanes)
+            branch = tree_next(&e.forest, branch)
+        group = group_at(e, group).spec.next if pool_at(e, code).budget.is_spent else NONE
 
 
-cdef inline void refresh_pool(Engine* e, i32 code) noexcept nogil:
+cdef inline void refresh_pool(Engine* e, Pool* pool) noexcept nogil:
     # Posts anew every first waiter of a pool.
-    cdef const Group* group
-    cdef i32 index, branch
-    for index in range(e.groups.size):
-        group = group_at(e, index)
-        if group.spec.pool == code and group.lanes != NONE:
-            branch = tree_first(&e.forest, group.tenants)
-            while branch != NONE:
-                refresh_key(e, item_at(&e.forest, branch), pool_at(e, code))
-                branch = tree_next(&e.forest, branch)
-            refresh_group(e, group, pool_at(e, code))
+    cdef i32 group = pool.spec.group, branch
+    while group != NONE:
+        branch = tree_first(&e.forest, group_at(e, group).tenants)
+        while branch != NONE:
+            refresh_key(e, item_at(&e.forest, branch), pool)
+            branch = tree_next(&e.forest, branch)
+        refresh_group(e, group_at(e, group), pool)
+        group = group_at(e, group).spec.next
 
 
 cdef inline bint review_nodes(Engine* e, Pool* pool) noexcept nogil:
@@ -152,6 +174,8 @@ cdef inline void read_calendar(Engine* e, i32 code) noexcept nogil:
     elif pool.budget.day_ends_us <= wall_us:
         pool.budget.spent_unit_us, pool.budget.read_us = 0, e.now_us
         pool.budget.day_ends_us = next_midnight(e.tables, pool.spec.zone, wall_us)
+    elif pool.budget.day_ends_us - wall_us > 2 * DAY_US:  # the clock was far ahead, and has been put right
+        pool.budget.day_ends_us = next_midnight(e.tables, pool.spec.zone, wall_us)
 
 
 cdef inline void review_phase(Engine* e, i32 code, bint was_in_service) noexcept nogil:
@@ -189,7 +213,7 @@ cdef inline bint review(Engine* e, i32 code) noexcept nogil:
     if pool.hand == PAUSED or pool.hand == RESUMED and pool.spec.plan.stops and not pool.in_plan:
         stop_work(e, code)
     if nodes_changed and pool.use.queued:
-        refresh_pool(e, code)  # what a spread request would take has changed
+        refresh_pool(e, pool)  # what a spread request would take has changed
     if nodes_changed or was_open and not pool.is_open or pool.budget.is_spent and not was_spent:
         turn_away(e, code)
     tend(e, code)

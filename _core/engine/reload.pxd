@@ -58,7 +58,7 @@ cdef inline bint reserve_reload(Engine* e, const Tables* tables, i64 count, i64 
         and reserve_codes(&e.readings, tables.gauge_count)
         and heap_reserve(&e.pool_timers, tables.pool_count)
         and arena_reserve(&e.events, count + 8 * <i64>tables.pool_count + STEPS * (8 + 2 * tables.most_replicas))
-        and arena_reserve(&e.forest.branches, 3 * count + 2 * min(lanes, 4 * count) + STEPS * 16)
+        and arena_reserve(&e.forest.branches, 3 * count + 2 * min(lanes, 4 * count) + STEPS * 24)
         and arena_reserve(&e.lanes, min(lanes, 4 * count) + STEPS * 4)
         and arena_reserve(&e.extras, count + STEPS)
         and arena_reserve(&e.tenants, count * tables.has_keys + STEPS)

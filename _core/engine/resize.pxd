@@ -4,14 +4,14 @@ from base cimport NONE, UNLIMITED, i32, i64
 from codes cimport RUNNING
 from containers.tree cimport item_at, tree_first, tree_next
 from engine.admit cimport admit
-from engine.grants cimport count_grant, node_count
+from engine.grants cimport count_grant
 from engine.lanes cimport first_in, refresh
 from engine.limits cimport free_shared, idle_reserve
 from engine.place cimport give_extra
 from engine.size cimport rounded
 from engine.state cimport (
-    Engine, Group, Node, Pool, Request, cell_at, cells_of, group_at, lane_at, node_at, pool_at, pool_of, request_at,
-    target_of, tenant_at,
+    Engine, Group, Node, Pool, Request, cell_at, cells_of, group_at, lane_at, node_at, node_count, pool_at, pool_of,
+    request_at, target_of, tenant_at,
 )
 from engine.tables cimport has_nodes
 
@@ -65,6 +65,7 @@ cdef inline bint can_grow(const Engine* e, const Request* request, i64 size, i32
     shared = added - min(idle_reserve(group), size * nodes - request.need)
     return (
         added <= pool.spec.limits.capacity - pool.use.units
+        and not (pool.strays and (cells_of(e, request) == NONE or added > pool.spec.of_nodes.capacity - pool.use.units))
         and shared <= free_shared(pool)
         and added <= group.spec.limits.capacity - group.use.units
         and (request.tenant == NONE or added <= group.spec.key_limits.capacity - tenant_at(e, request.tenant).use.units)
@@ -77,6 +78,8 @@ cdef inline bint resize(Engine* e, i32 index, i64 units) noexcept nogil:
     cdef Request* request = request_at(e, index)
     cdef i64 size = rounded(pool_of(e, request).spec, units, 0, UNLIMITED), granted = request.outcome.granted
     cdef i32 nodes = max(node_count(e, request), 1)
+    if units <= granted // nodes:
+        size = min(size, granted // nodes)
     if request.outcome.state != RUNNING or size > granted // nodes and not can_grow(e, request, size, nodes):
         return False
     size *= nodes

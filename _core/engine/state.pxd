@@ -152,6 +152,7 @@ cdef struct Pool:
     i32 ending         # under backfill, a tree of running work by its expected end
     i32 lanes          # in a pool with nodes, one for each target
     i32 open_nodes
+    i32 strays         # running work that is on no node, from before the pool had nodes
     i32 gauges_over
     i64 may_spill      # waiters in its lines
     Phase phase
@@ -171,6 +172,7 @@ cdef struct Pool:
     i64 idle_at_us
     i64 retry_at_us    # the end of its back-off
     i64 resume_at_us   # now, if memory ran out while its waiters were starting
+    i64 stuck_in       # the last lull of a replay in which it was serving, and started no waiter
     Budget budget
     Meter meter
 
@@ -280,6 +282,13 @@ cdef inline i32 cells_of(const Engine* e, const Request* request) noexcept nogil
     return extra_of(e, request).cells if rarely(request.extra != NONE) else NONE
 
 
+cdef inline i32 node_count(const Engine* e, const Request* request) noexcept nogil:
+    cdef i32 cell = cells_of(e, request), count = 0
+    while cell != NONE:
+        cell, count = cell_at(e, cell).next, count + 1
+    return count
+
+
 cdef inline void emit(Engine* e, EventKind kind, i32 request, i32 pool) noexcept nogil:
     if request == NONE or request != e.quiet:
         event_at(e, arena_append(&e.events))[0] = Event(time_us=e.now_us, kind=kind, request=request, pool=pool)
@@ -296,10 +305,10 @@ cdef inline void doom(Engine* e, i32 index, int reason) noexcept nogil:
 
 
 cdef inline bint reserve_steps(Engine* e, const Tables* tables) noexcept nogil:
-    # The most that STEPS steps, and one review of every pool, can take.
+    # The most that STEPS steps, and one review of every pool, can take. One step can post every lane, twice.
     if not (
         arena_reserve(&e.events, STEPS * (8 + 2 * tables.most_replicas) + 8 * <i64>tables.pool_count)
-        and arena_reserve(&e.forest.branches, STEPS * 16)
+        and arena_reserve(&e.forest.branches, STEPS * 24 + 2 * <i64>e.lanes.used)
         and arena_reserve(&e.lanes, STEPS * 4)
         and arena_reserve(&e.extras, STEPS)
         and arena_reserve(&e.tenants, STEPS)

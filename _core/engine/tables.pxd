@@ -61,6 +61,7 @@ cdef struct Limits:
 
 cdef struct GroupSpec:
     i32 pool         # NONE if dropped
+    i32 next         # among its pool's groups
     i32 heir         # the group that has its name now, or itself
     i32 key_source   # which attribute or tag `per` reads, or NONE
     bint is_limited  # in units or slots
@@ -113,7 +114,7 @@ cdef struct PoolSpec:
     u8 priority_mask  # 0 under `ignore_priority`
     i32 lookahead
     i64 patience_us
-    i32 group         # its own
+    i32 group         # its own, which is the first of its groups
     bint dropped
     bint special      # its requests need a side record, and starting one is more than counting it
     bint elastic      # its timers follow its requests
@@ -127,6 +128,8 @@ cdef struct PoolSpec:
     i64 idle_us
     bint suspends
     Span nodes        # in `members`
+    Limits of_nodes   # their sum
+    bint slots_are_nodes  # its nodes limit its slots more than it does itself
     Span zone         # in `offsets`
     double speed
     double offered_units  # what utilisation is measured against; 0 if unlimited

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from forebay.enums import Reason
+
+MAX_SUGGESTED = 500  # names that a mistake is compared with, so that refusing it stays quick
 
 
 class ForebayError(Exception):
@@ -45,7 +48,7 @@ def suggest(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one or, if none is near, the first few."""
     import difflib
 
-    names = list(known)
+    names = list(islice(known, MAX_SUGGESTED))
     by_folded = {candidate.casefold(): candidate for candidate in names}
     if nearest := difflib.get_close_matches(str(name)[:100].casefold(), by_folded, n=1):
         return f"; did you mean {by_folded[nearest[0]]!r}?"

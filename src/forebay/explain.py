@@ -6,6 +6,7 @@ from typing import Any
 from forebay import _kernel
 from forebay.bounds import US_PER_HOUR
 from forebay.enums import PoolState, Reason
+from forebay.policy import Pool
 from forebay.tables import Layout
 
 Facts = dict[str, Any]  # from the kernel's `_holding`
@@ -33,19 +34,19 @@ def explain(scheduler: _kernel.Scheduler, ticket: _kernel.Ticket) -> Explanation
         why = "" if ticket.reason is None or ticket.reason.value == ticket.state.value else f" ({ticket.reason})"
         return Explanation(ticket.reason, f"Request {ticket.id} is {ticket.state}{why} in pool {ticket.pool!r}.")
     ahead = facts["ahead"] if ticket.reason == Reason.WAITER_AHEAD else None
-    blocked = ticket
+    blocked, scaling = ticket, _scaling(scheduler._tables.layout, ticket, facts)
     while blocked.reason == Reason.WAITER_AHEAD and facts and facts["ahead"]:
         blocked = facts["ahead"]
         facts = scheduler._holding(blocked)
-    cause = _cause(scheduler, blocked.reason, facts or {})
+    cause = _cause(scheduler, blocked, facts or {})
     if ahead is None:
-        return replace(cause, text=f"Request {ticket.id} waits: {cause.text}.")
-    text = f"Request {ticket.id} waits behind request {blocked.id}, which waits: {cause.text}."
+        return replace(cause, text=f"Request {ticket.id} waits: {cause.text}.{scaling}")
+    text = f"Request {ticket.id} waits behind request {blocked.id}, which waits: {cause.text}.{scaling}"
     return replace(cause, reason=Reason.WAITER_AHEAD, text=text, ahead=ahead)
 
 
-def _cause(scheduler: _kernel.Scheduler, reason: Reason | None, facts: Facts) -> Explanation:
-    layout: Layout = scheduler._tables.layout
+def _cause(scheduler: _kernel.Scheduler, ticket: _kernel.Ticket, facts: Facts) -> Explanation:
+    layout, reason = scheduler._tables.layout, ticket.reason
     pool, group = layout.pool_names[facts["pool_code"]], layout.group_names[facts["group_code"]]
     of_pool, of_group = layout.records.pools[facts["pool_code"]], layout.records.groups[facts["group_code"]]
     match reason:
@@ -54,18 +55,24 @@ def _cause(scheduler: _kernel.Scheduler, reason: Reason | None, facts: Facts) ->
         case Reason.GROUP_SLOTS | Reason.GROUP_CAPACITY:
             return _limit(reason, facts["need"], f"groups.{group}", of_group["limits"], facts["group"])
         case Reason.POOL_SLOTS | Reason.POOL_CAPACITY:
+            key = reason.removeprefix("pool_")
+            room = of_pool["limits"][key] - facts["pool"]["running" if key == "slots" else "units"]
+            if room >= (1 if key == "slots" else facts["need"]):  # work from before it had nodes fills them
+                return _limit(reason, facts["need"], f"pools.{pool}.nodes.*", of_pool["of_nodes"], facts["pool"])
             return _limit(reason, facts["need"], f"pools.{pool}", of_pool["limits"], facts["pool"])
         case Reason.NODE_FULL:
             path = f"pools.{pool}.nodes.{layout.node_names[facts['node_code']]}"
             return _limit(reason, facts["need_per_node"], path, layout.records.nodes[facts["node_code"]], facts["node"])
         case Reason.RESERVED:
-            return _reserved(layout, facts, pool, group)
+            return _reserved(layout, facts)
         case Reason.POOL_CLOSED:
-            return _closed(scheduler, facts, pool)
+            return _closed(scheduler, facts, pool, ticket)
         case Reason.POOL_STARTING:
             return Explanation(reason, f"pool {pool!r} is waking", f"pools.{pool}.suspend.wake_delay")
         case Reason.NODE_CLOSED:
-            return Explanation(reason, f"the nodes of pool {pool!r} that it needs are drained or over a watermark")
+            return _watermark(scheduler, reason, pool, ticket) or Explanation(
+                reason, f"the nodes of pool {pool!r} that it needs are drained or closed"
+            )
     return Explanation(reason, "it is about to be considered")
 
 
@@ -78,34 +85,57 @@ def _limit(reason: Reason, need: int, path: str, limits: dict[str, int], use: di
     return Explanation(reason, text, f"{path}.{key}", limits[key], used, need)
 
 
-def _reserved(layout: Layout, facts: Facts, pool: str, group: str) -> Explanation:
-    limits = layout.records.pools[facts["pool_code"]]["limits"]
-    if facts["need"] > limits["capacity"] - facts["pool"]["units"] - facts["kept_units"]:
+def _reserved(layout: Layout, facts: Facts) -> Explanation:
+    limits, idle = layout.records.pools[facts["pool_code"]]["limits"], facts["idle_reserves"]
+    kept = {noun: sum(reserve[noun] for reserve in idle.values()) for noun in ("units", "slots")}
+    if facts["need"] > limits["capacity"] - facts["pool"]["units"] - kept["units"]:
         key, noun, most, used, need = "reserve", "units", limits["capacity"], facts["pool"]["units"], facts["need"]
     else:
         key, noun, most, used, need = "reserve_slots", "slots", limits["slots"], facts["pool"]["running"], 1
-    others = [name for name, other in layout.policy.groups.items() if other.pool == pool and name != group]
-    largest = max(others, key=lambda name: getattr(layout.policy.groups[name], key), default=group)
-    setting = f"groups.{largest}.{key}"
+    keeper = max(idle, key=lambda code: idle[code][noun], default=facts["group_code"])
+    setting = f"groups.{layout.group_names[keeper]}.{key}"
     text = (
         f"it needs {need}, {used} of {most} {noun} are in use, "
-        f"and {facts[f'kept_{noun}']} more are reserved for other groups ({setting})"
+        f"and {kept[noun]} more are reserved for other groups ({setting})"
     )
     return Explanation(Reason.RESERVED, text, setting, most, used, need)
 
 
-def _closed(scheduler: _kernel.Scheduler, facts: Facts, name: str) -> Explanation:
-    layout: Layout = scheduler._tables.layout
-    pool, state = layout.tables.get(name), facts["pool_state"]
-    if pool and state == PoolState.OVER_WATERMARK:
-        for gauge, most in (pool.watermarks or {}).items():
-            reading, setting = (
-                scheduler._reading(layout.codes.gauges[name, None, gauge]),
-                f"pools.{name}.watermarks.{gauge}",
-            )
-            if reading > most:
-                text = f"pool {name!r} is closed while {gauge} reads {reading:g}, above {most:g} ({setting})"
-                return Explanation(Reason.POOL_CLOSED, text, setting, most, reading)
+def _scaling(layout: Layout, ticket: _kernel.Ticket, facts: Facts) -> str:
+    """A sentence on why no replica has taken the waiter, in a pool that has them."""
+    scale, path = (layout.tables.get(ticket.pool) or Pool()).scale, f"pools.{ticket.pool}.scale"
+    if scale is None or facts["pool_state"] != PoolState.OPEN:
+        return ""
+    if not facts["may_spill"] or ticket.reason in (Reason.KEY_SLOTS, Reason.KEY_CAPACITY, Reason.GROUP_CAPACITY):
+        return " It may not spill to a replica."
+    if "starting" in facts["replicas"]:
+        return " A replica is starting."
+    if facts["replicas"].count("up") >= scale.max_replicas:
+        return f" All {scale.max_replicas} replicas are up ({path}.max_replicas)."
+    if facts["backing_off"]:
+        return f" A replica failed to start, and the pool is backing off ({path}.backoff)."
+    return f" A replica starts when more than {scale.above_queued} waiters could use it ({path}.above_queued)."
+
+
+def _watermark(scheduler: _kernel.Scheduler, reason: Reason, pool: str, ticket: _kernel.Ticket) -> Explanation | None:
+    """The first gauge that is over its limit: of the pool, or of the waiter's own node, or of any node."""
+    layout = scheduler._tables.layout
+    table, own = layout.tables.get(pool) or Pool(), ticket.request.get("node")
+    for node in (None, own) if own in (table.nodes or ()) else (None, *(table.nodes or ())):
+        for gauge, most in (table.watermarks or {}).items():
+            if (reading := scheduler._reading(layout.codes.gauges[pool, node, gauge])) > most:
+                place = f"pool {pool!r}" if node is None else f"node {node!r} of pool {pool!r}"
+                setting = f"pools.{pool}.watermarks.{gauge}"
+                text = f"{place} is closed while {gauge} reads {reading:g}, above {most:g} ({setting})"
+                return Explanation(reason, text, setting, most, reading)
+    return None
+
+
+def _closed(scheduler: _kernel.Scheduler, facts: Facts, name: str, ticket: _kernel.Ticket) -> Explanation:
+    pool, state = scheduler._tables.layout.tables.get(name), facts["pool_state"]
+    is_over = facts["in_service"] and state != PoolState.OVER_BUDGET
+    if is_over and (watermark := _watermark(scheduler, Reason.POOL_CLOSED, name, ticket)):
+        return watermark
     if pool and pool.budget and state == PoolState.OVER_BUDGET:
         spent, most, setting = (
             facts["spent_unit_us"] / US_PER_HOUR,
@@ -115,7 +145,7 @@ def _closed(scheduler: _kernel.Scheduler, facts: Facts, name: str) -> Explanatio
         text = f"pool {name!r} has spent {spent:g} of today's {most:g} unit-hours ({setting})"
         return Explanation(Reason.POOL_CLOSED, text, setting, most, spent)
     if facts["in_service"]:
-        return Explanation(Reason.POOL_CLOSED, f"every node of pool {name!r} is drained or over a watermark")
+        return Explanation(Reason.POOL_CLOSED, f"every node of pool {name!r} is drained or closed")
     if pool and pool.plan and not facts["steered"]:
         return Explanation(
             Reason.POOL_CLOSED, f"pool {name!r} is outside its plan (pools.{name}.plan)", f"pools.{name}.plan"

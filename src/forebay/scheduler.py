@@ -112,6 +112,10 @@ class Scheduler(_kernel.Scheduler):
                 raise InputError("it has `elapsed` but no grant")
             if nodes is not None and (isinstance(nodes, str) or not isinstance(nodes, Iterable)):
                 raise InputTypeError(f"nodes: expected a list of names, got {type(nodes).__name__}")
+            if isinstance(nodes, Mapping) and any(
+                _kernel.encode("units", units, "nodes") * len(nodes) != granted for units in nodes.values()
+            ):
+                raise InputError(f"nodes: each must have an equal share of the grant of {granted}, got {dict(nodes)}")
             elapsed = keywords.pop("elapsed", 0)
             started_us = now_us - _kernel.to_microseconds("elapsed", elapsed)
             submitted_us = now_us - _kernel.to_microseconds("age", keywords.pop("age", elapsed))

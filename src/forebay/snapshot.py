@@ -75,7 +75,8 @@ class SnapshotReader:
         pools = {name: self._pool(name, code) for name, code in shown_pools(layout, self._accounts).items()}
         for name, code in layout.codes.pools.items():
             if "/" in name and not self._accounts["pools"][code]["is_down"]:
-                pools[name.partition("/")[0]].replicas.append(name)
+                root = name.partition("/")[0]
+                pools.setdefault(root, self._pool(root, layout.codes.pools[root])).replicas.append(name)
         for (pool, name), code in layout.codes.nodes.items():
             account, table = self._accounts["nodes"][code], (self._table(pool).nodes or {}).get(name)
             if table is not None or account["use"]["running"]:

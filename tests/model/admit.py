@@ -185,6 +185,10 @@ def may_grow(world, ticket, size):
     for spec, counted in limits.scopes(world, pool, after, grown).values():
         if limits.units(counted) > spec.get("capacity", INF):
             return False
+    if (with_strays := limits.limits_with_strays(world, pool)) and (
+        not ticket.nodes or limits.units(after) > with_strays["capacity"]
+    ):
+        return False
     takes_shared = bool(shared_taken(world, pool, held_in(world, pool), after))
     if takes_shared and limits.free_shared(world, pool, after, "capacity") < 0:
         return False

@@ -190,6 +190,8 @@ def resize(world, ticket, units):
     if ticket.state != "running":
         return False
     each = size.rounded(world.pools[ticket.pool], units)
+    if units <= (held := ticket.granted // max(1, len(ticket.nodes))):
+        each = min(each, held)
     total = each * max(1, len(ticket.nodes))
     if total > ticket.granted and not admit.may_grow(world, ticket, each):
         return False

@@ -66,10 +66,14 @@ def check_queue_limits(snapshot, policy):
         require(within, "queue limits", f"{name} has {part.queued} waiters for {part.queued_units} units")
 
 
-def has_grounds(snapshot, policy, ticket):
+def has_grounds(snapshot, policy, ticket, live):
     """Whether the snapshot bears out a waiter's reason. A waiter's need is at most its queue's `queued_units`."""
     pool, group = snapshot.pools[ticket.pool], snapshot.groups.get(counted_group(snapshot, ticket))
     scope, _, measure = ticket.reason.partition("_")
+    if scope == "pool" and pool.nodes and pool.running and measure in ("slots", "capacity"):
+        on_no_node = any(other.pool == ticket.pool and other.started is not None and not other.nodes for other in live)
+        if on_no_node:
+            return True
     if measure in ("slots", "capacity"):
         parts = {"pool": [pool], "group": [group], "key": group.keys.values()}[scope]
         if measure == "slots":
@@ -91,7 +95,11 @@ def check_waiters(snapshot, policy, tickets):
     for name in snapshot.pools:
         waiters = [ticket for ticket in tickets if ticket.pool == name and ticket.state == "queued"]
         for ticket in waiters:
-            require(has_grounds(snapshot, policy, ticket), "waiters", f"{ticket.id} has no grounds: {ticket.reason}")
+            require(
+                has_grounds(snapshot, policy, ticket, tickets),
+                "waiters",
+                f"{ticket.id} has no grounds: {ticket.reason}",
+            )
         heads = [ticket for ticket in waiters if ticket.priority == max(waiter.priority for waiter in waiters)]
         if policy["pools"].get(name, {}).get("ignore_priority"):
             heads = waiters

@@ -91,10 +91,20 @@ def shared_taken(world, pool, before, after):
     return [limit for limit in limited if shared_use(world, after, limit) > shared_use(world, before, limit)]
 
 
+def limits_with_strays(world, pool):
+    """While a pool with nodes runs work that is on none, the sum of its nodes limits it."""
+    if "nodes" not in pool.spec or all(ticket.nodes for ticket in world.running(pool)):
+        return {}
+    nodes = [node for node in pool.spec["nodes"].values() if not node.get("closed")]
+    return {limit: sum(node.get(limit, INF) for node in nodes) for limit in ("capacity", "slots")}
+
+
 def pool_stop(world, pool, held, claim):
     """Why the claim lacks room in the pool, or None."""
     after = [*held, claim]
     if reason := passed_limit("pool", pool.spec, after):
+        return reason
+    if held and (reason := passed_limit("pool", limits_with_strays(world, pool), after)):
         return reason
     if any(free_shared(world, pool, after, limit) < 0 for limit in shared_taken(world, pool, held, after)):
         return "reserved"

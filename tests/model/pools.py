@@ -89,6 +89,8 @@ def read_calendar(world, pool):
         pool.budget_unit_us, pool.day_end_wall_us = 0, INF
     elif pool.day_end_wall_us == INF or pool.day_end_wall_us <= world.wall_us:
         pool.budget_unit_us, pool.day_end_wall_us = 0, wall.end_of_day(world.wall_us, wall.zone_of(pool.spec))
+    elif pool.day_end_wall_us > world.wall_us + 2 * 86_400_000_000:
+        pool.day_end_wall_us = wall.end_of_day(world.wall_us, wall.zone_of(pool.spec))
 
 
 def start_clock(world, pool):

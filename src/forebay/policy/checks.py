@@ -16,6 +16,7 @@ def check(document: Document) -> None:
     """Raises PolicyError for the first fault."""
     pools, groups = document.pools, document.groups
     _check_names(pools, groups)
+    _check_totals(pools.values())
     homes = {*pools, *groups}
     if document.default_group is not None:
         _refer(document.default_group, homes, "group", "default_group")
@@ -39,9 +40,15 @@ def _check_names(pools: Mapping[str, Pool], groups: Mapping[str, Group]) -> None
     for name in groups:
         if name in pools:
             raise PolicyError(f"groups.{name}: a pool has this name, and so has a group of that name already")
-    count = sum(1 + (pool.scale.max_replicas if pool.scale else 0) for pool in pools.values())
+
+
+def _check_totals(pools: Collection[Pool]) -> None:
+    count = sum(1 + (pool.scale.max_replicas if pool.scale else 0) for pool in pools)
     if count > MAX_ENTRIES:
         raise PolicyError(f"pools: there are {count:,} with their replicas, and may be at most {MAX_ENTRIES:,}")
+    count = sum(len(pool.watermarks or ()) * (1 + len(pool.nodes or ())) for pool in pools)
+    if count > MAX_ENTRIES:
+        raise PolicyError(f"pools: there are {count:,} gauges on pools and nodes, and may be at most {MAX_ENTRIES:,}")
 
 
 def _refer(name: str, known: Collection[str], noun: str, path: str) -> None:

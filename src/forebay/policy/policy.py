@@ -55,10 +55,11 @@ class Policy:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """From a UTF-8 file: JSON if its name ends in `.json`, else TOML."""
+        is_json = _is_json(path)
         try:
             with open(path, encoding="utf-8-sig") as file:
                 text = file.read(MAX_POLICY_BYTES + 1)
-            return cls.from_json(text) if _is_json(path) else cls.from_toml(text)
+            return cls.from_json(text) if is_json else cls.from_toml(text)
         except UnicodeDecodeError as error:
             raise PolicyError(f"{path}: not UTF-8 text ({error}); save it as UTF-8") from None
         except OSError as error:
@@ -82,7 +83,8 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `load` reads."""
-        Path(path).write_bytes((self.to_json() if _is_json(path) else self.to_toml()).encode())
+        text = self.to_json() if _is_json(path) else self.to_toml()
+        Path(path).write_bytes(text.encode())
 
     @property
     def pools(self) -> Mapping[str, Pool]:
@@ -132,6 +134,8 @@ class Policy:
 
 
 def _is_json(path: str | os.PathLike[str]) -> bool:
+    if not isinstance(path, str | os.PathLike):
+        raise InputTypeError(f"path: expected a file's path, got {type(path).__name__}")
     return Path(path).suffix.lower() == ".json"
 
 

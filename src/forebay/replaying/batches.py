@@ -14,7 +14,7 @@ from forebay.replaying.log import Log
 from forebay.replaying.numbers import ABSENT, Rows
 from forebay.replaying.texts import Texts
 from forebay.tables import Layout
-from forebay.tables.records import NONE, code
+from forebay.tables.records import NONE
 
 UNKNOWN = -2
 Wide = NDArray[np.int64]
@@ -32,9 +32,9 @@ class Batch:
     resize_to: Wide | None
     fields: dict[int, Wide]
     terms: Narrow
-    role_sets: Narrow | None
-    role_starts: Narrow
-    role_terms: Narrow
+    sets: Narrow
+    set_starts: Narrow
+    set_terms: Narrow
     keys: Wide
 
 
@@ -42,7 +42,7 @@ class Encoder:
     """Looks up each distinct text of a log once, and then encodes any of its rows."""
 
     def __init__(self, log: Log, layout: Layout) -> None:
-        self._log, self._rules = log, layout.rules
+        self._log, self._rules, self._ignore_case = log, layout.rules, layout.policy.ignore_case
         self._choices = {
             "group": layout.group_codes,
             "pool": layout.pool_codes,
@@ -50,23 +50,27 @@ class Encoder:
             "when_spent": {"close": 0, "refuse": 1},
         }
         self._names = [(texts, self._name_table(texts)) for name, texts in log.texts.items() if self._is_choice(name)]
-        known = {name: layout.rules.terms[name] for name in ATTRIBUTES}
+        known: dict[str, dict[str, int]] = {name: layout.rules.terms[name] for name in ATTRIBUTES}
         known |= {f"tags.{name}": terms for name, terms in layout.rules.tag_terms.items()}
         self._terms = [
             (texts, self._term_table(texts, terms))
             for name, terms in known.items()
-            if terms and (texts := log.text(name))
+            if terms and (texts := log.texts.get(name))
         ]
         self._terms += [
-            (texts, np.array([NONE if text is None else term for text in texts.values], np.int32))
+            (texts, np.where(texts.keys(False)[1] == NONE, NONE, term).astype(np.int32))
             for name, term in layout.rules.given_terms.items()
-            if (texts := log.text(name))
+            if (texts := log.texts.get(name))
         ]
-        self._keys = [self._key_table(log.text(source)) for source in layout.key_sources]
-        self._roles = log.texts.get("roles") if layout.rules.terms["roles"] else None
-        role_sets = [self._role_terms(roles or ()) for roles in self._roles.values] if self._roles else []
-        self._role_starts = np.array([0, *accumulate(map(len, role_sets))], np.int32)
-        self._role_terms_flat = np.array([*chain.from_iterable(role_sets)], np.int32)
+        self._keys = [log.text(source) for source in layout.key_sources]
+        self._sets: list[tuple[Texts, Narrow]] = []
+        sets: list[list[int]] = []
+        for name, terms_of in (("roles", self._role_terms), ("tags", self._tag_terms)):
+            if texts := log.texts.get(name):
+                self._sets.append((texts, np.arange(len(sets), len(sets) + len(texts.values), dtype=np.int32)))
+                sets += [terms_of(value) if value else [] for value in texts.values]
+        self._set_starts = np.array([0, *accumulate(map(len, sets))], np.int32)
+        self._set_terms = np.array([*chain.from_iterable(sets)], np.int32)
 
     def batch(self, rows: Rows, strict: bool = True) -> Batch:
         """A name that the policy lacks is an error or, unless `strict`, is ignored."""
@@ -74,7 +78,10 @@ class Encoder:
         count = len(numbers["arrival"])
         fields = {KEYWORDS[name][1]: values for name, values in numbers.items() if name in KEYWORDS}
         fields |= {KEYWORDS[texts.name][1]: self._named(texts, table, rows, strict) for texts, table in self._names}
-        keys = [np.zeros(count, np.int64) if key is None else key[1][key[0].codes[rows]] for key in self._keys]
+        keys = [
+            texts.keys(self._ignore_case)[1][texts.codes[rows]] if texts else np.zeros(count, np.int64)
+            for texts in self._keys
+        ]
         return Batch(
             first=rows.start if isinstance(rows, slice) else 0,
             numbers=None if isinstance(rows, slice) else np.ascontiguousarray(rows, np.int64),
@@ -84,10 +91,10 @@ class Encoder:
             resize_after_us=numbers.get("resize_after"),
             resize_to=numbers.get("resize_to"),
             fields=fields,
-            terms=np.concatenate([np.zeros(0, np.int32), *(table[texts.codes[rows]] for texts, table in self._terms)]),
-            role_sets=(roles.codes[rows] % len(roles.values)).astype(np.int32) if (roles := self._roles) else None,
-            role_starts=self._role_starts,
-            role_terms=self._role_terms_flat,
+            terms=_looked_up(self._terms, rows),
+            sets=_looked_up(self._sets, rows),
+            set_starts=self._set_starts,
+            set_terms=self._set_terms,
             keys=np.concatenate([np.zeros(0, np.int64), *keys]),
         )
 
@@ -113,12 +120,20 @@ class Encoder:
         return values
 
     def _term_table(self, texts: Texts, terms: dict[str, int]) -> Narrow:
-        return texts.table(lambda text: terms.get(self._rules.fold(text), NONE), NONE).astype(np.int32)
+        by_text, by_code = texts.keys(self._ignore_case)
+        by_key = np.full(len(by_text) + 1, NONE, np.int32)
+        for text in terms.keys() & by_text.keys():
+            by_key[by_text[text]] = terms[text]
+        return by_key[by_code]
 
-    def _key_table(self, texts: Texts | None) -> tuple[Texts, Wide] | None:
-        keys: dict[str, int] = {}
-        return (texts, texts.table(lambda text: code(keys, self._rules.fold(text)), NONE)) if texts else None
+    def _tag_terms(self, tags: Any) -> list[int]:
+        terms = (self._rules.tag_terms.get(name, {}).get(self._rules.fold(text)) for name, text in tags.items())
+        return [term for term in terms if term is not None]
 
     def _role_terms(self, roles: Any) -> list[int]:
         known = self._rules.terms["roles"]
         return [known[role] for role in map(self._rules.fold, roles) if role in known]
+
+
+def _looked_up(tables: list[tuple[Texts, Narrow]], rows: Rows) -> Narrow:
+    return np.concatenate([np.zeros(0, np.int32), *(table[texts.codes[rows]] for texts, table in tables)])

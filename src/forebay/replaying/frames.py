@@ -1,7 +1,8 @@
 """What differs between lists, NumPy, pandas, Polars and Arrow. None of the last three is imported here."""
 
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,17 @@ def library(thing: object) -> str:
     """Which of the three a table or column is from, or an empty text."""
     modules = (kind.__module__.partition(".")[0] for kind in type(thing).__mro__)
     return next((module for module in modules if module in ("pandas", "polars", "pyarrow")), "")
+
+
+@contextmanager
+def reading(name: str, expected: str) -> Iterator[None]:
+    """Each library has errors of its own for a type that it cannot convert."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputTypeError(f"column {name!r}: expected {expected}, and cannot read its values: {error}") from error
 
 
 def columns_of(table: Any, what: str) -> dict[str, Any]:
@@ -90,12 +102,14 @@ def factorize(column: Any) -> tuple[NDArray[Any], Sequence[Any]] | None:
         if column.dtype.is_integer() or column.dtype in (polars.String, polars.Categorical, polars.Enum):
             texts = column.cast(polars.String)
             values = texts.drop_nulls().unique()
-            return texts.cast(polars.Enum(values)).to_physical().cast(polars.Int32).fill_null(
-                -1
-            ).to_numpy(), values.to_list()
+            codes = texts.cast(polars.Enum(values)).to_physical().cast(polars.Int32)
+            return codes.fill_null(-1).to_numpy(), values.to_list()
     if library(column) == "pyarrow" and len(column) > column.null_count and not column.type.num_fields:
-        encoded = column.dictionary_encode()
-        encoded = encoded.combine_chunks() if hasattr(encoded, "chunks") else encoded
+        try:
+            encoded = column.dictionary_encode()
+            encoded = encoded.combine_chunks() if hasattr(encoded, "chunks") else encoded
+        except (ValueError, NotImplementedError):  # an extension type, or a null in a dictionary
+            return None
         return encoded.indices.cast("int32").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
     if type(column) is np.ndarray and column.dtype.kind in "iu":
         values, codes = np.unique(column, return_inverse=True)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forebay._kernel import KEYWORDS
+from forebay.bounds import MAX_LIST
 from forebay.errors import InputError, suggest
 from forebay.replaying import texts
 from forebay.replaying.frames import columns_of
@@ -84,6 +85,8 @@ def _check_names(columns: dict[str, Any]) -> None:
             raise InputError(
                 f"log: give tags as one column of dicts or as one column each, not both 'tags' and {name!r}"
             )
+    if (tags := sum(name not in KINDS for name in columns)) > MAX_LIST:
+        raise InputError(f"log: there are {tags:,} columns of tags, and may be at most {MAX_LIST:,}")
     for name in REQUIRED:
         if name not in columns:
             raise InputError(f"log: the column {name!r} is required")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from forebay.bounds import MAX_COUNT, MAX_FACTOR, MAX_PRIORITY, MAX_SECONDS, MAX_UNIT_HOURS, US_PER_HOUR, US_PER_SECOND
 from forebay.errors import InputError, InputTypeError
-from forebay.replaying.frames import Mask, present
+from forebay.replaying.frames import Mask, present, reading
 
 ABSENT = -(2**63)
 BATCH_ROWS = 1 << 15  # few enough for a batch's arrays to stay in the processor's cache
@@ -51,9 +51,10 @@ class Numbers:
 
     def __init__(self, name: str, kind: str, column: Any, required: bool = False) -> None:
         self._name, self._kind, self._range = name, kind, RANGES[kind]
-        values, self._missing = present(column)
-        if not isinstance(values, np.ndarray) or values.dtype.kind == "O":
-            values = self._from_objects(values)
+        with reading(name, self._range.expected):
+            values, self._missing = present(column)
+            if not isinstance(values, np.ndarray) or values.dtype.kind == "O" or values.ndim > 1:
+                values = self._from_objects(values)
         self._is_time = values.dtype.kind in "mM"
         allowed = "iuf" + self._range.times + ("b" if kind == "flag" else "")
         if len(values) and values.dtype.kind not in allowed:
@@ -108,7 +109,12 @@ class Numbers:
             )
         sort = next(iter(sorts.values()), "f")
         if sort in "mM":
-            return np.array([_numpy_time(value) for value in values])
+            for at, value in enumerate(values):
+                if isinstance(value, timedelta) and abs(value.total_seconds()) > MAX_SECONDS:
+                    raise self._error(InputError, at, value)
+            times = [_numpy_time(value) for value in values]
+            is_mixed = len({time.dtype for time in times}) > 1  # NumPy would take the finest unit, and overflow
+            return np.array([time.astype(f"{sort}8[us]", casting="same_kind") for time in times] if is_mixed else times)
         array = np.array(list(values))
         if array.dtype.kind != "O" and not (self._range.whole and array.dtype.kind == "f"):
             return array

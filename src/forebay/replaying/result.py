@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from forebay.bounds import US_PER_SECOND
 from forebay.enums import Reason, Route, State
 from forebay.errors import InputError, suggest
+from forebay.replaying.log import Log
 from forebay.replaying.summary import Summariser, Summary
 from forebay.tables import Layout
 
@@ -44,12 +45,19 @@ class Result:
     """NumPy arrays by name, in the log's row order. `dict(result)` has them all."""
 
     def __init__(
-        self, columns: dict[str, NDArray[Any]], layout: Layout, accounts: dict[str, Any], span_us: int, run_time: str
+        self,
+        columns: dict[str, NDArray[Any]],
+        log: Log,
+        layout: Layout,
+        accounts: dict[str, Any],
+        span_us: int,
+        run_time: str,
     ) -> None:
         for column in columns.values():
             column.flags.writeable = False
         reasons = [None, *(reason.value for reason in Reason)]
         self._columns = columns
+        self._arrivals, self._texts = log.numbers["arrival"], log.texts  # for the views of profiles
         self._words: dict[str, Sequence[str | None]] = {
             "state": [state.value for state in State],
             "route": [route.value for route in Route],

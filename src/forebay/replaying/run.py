@@ -36,27 +36,27 @@ def replay(
     spent: Mapping[str, float] | None = None,
 ) -> Result:
     """Decides every row of a log as a `Scheduler` would. docs/replay.md describes the columns and the options."""
-    layouts, switches_us = _lay_out(policy, policies)
+    layout = Layout(policy)
+    later, switches_us = _in_order(policies)
     wall_offset_us = _kernel.to_microseconds("wall_offset", wall_offset, -MAX_SECONDS)
     if (share := _kernel.to_amount("parallel", parallel)) > 1:
         raise InputError(f"parallel: expected a share from 0 to 1, got {share:g}")
     rows, changes = Log(log), Changes(actions, gauges)
     begin_us = _begin(rows, [*changes.first_times_us, *switches_us[:1]], restore_at, spent)
-    planned = zip(layouts, [0, *switches_us], [*switches_us, MAX_COUNT], strict=True)
-    periods = [
-        (layout, changes.between(layout, start_us, stop_us), max(stop_us, begin_us))
-        for layout, start_us, stop_us in planned
-    ]
 
     columns = empty_columns(rows.count)
-    replayer = _kernel.Replayer(_kernel.Tables(layouts[0]))
-    has_speeds = any(pool.speed != 1 for layout in layouts for pool in layout.policy.pools.values())
+    replayer = _kernel.Replayer(_kernel.Tables(layout))
+    has_speeds = any(pool.speed != 1 for each in (policy, *later) for pool in each.pools.values())
     has_events = restore_at is not None or bool({"out_of_memory", "resize_to"} & rows.numbers.keys())
     replayer.begin(begin_us, wall_offset_us, share, bool(share) or has_speeds or has_events, columns)
-    done = _rows_before(rows, begin_us)
-    for layout, expected, stop_us in periods:
+    done, goes_on = _rows_before(rows, begin_us), True
+    for following, start_us, stop_us in zip([None, *later], [0, *switches_us], [*switches_us, MAX_COUNT], strict=True):
+        layout = layout if following is None else Layout(following, layout.codes)
+        expected, stop_us = changes.between(layout, start_us, stop_us), max(stop_us, begin_us)
+        if not goes_on:  # every row has ended, and the later changes are only checked
+            continue
         encoder = Encoder(rows, layout)
-        if layout is not layouts[0]:
+        if following is not None:
             live = np.array(replayer.live_rows(), np.intp)
             replayer.reconfigure(_kernel.Tables(layout), encoder.batch(live, strict=False))
         elif restore_at is not None:
@@ -65,20 +65,17 @@ def replay(
         start, done = done, max(_rows_before(rows, stop_us), done)
         for batch in rows.batches(start, done):
             replayer.run(encoder.batch(batch))
-        if not replayer.run_until(stop_us, done == rows.count):
-            break
-    span_us = (replayer._now_us or 0) - begin_us
-    return Result(columns, replayer._tables.layout, replayer._accounts(), span_us, describe_run_time(layouts, share))
+        goes_on = replayer.run_until(stop_us, done == rows.count)
+    span_us, run_time = (replayer._now_us or 0) - begin_us, describe_run_time([policy, *later], share)
+    return Result(columns, rows, replayer._tables.layout, replayer._accounts(), span_us, run_time)
 
 
-def _lay_out(policy: Policy, later: Iterable[tuple[Moment, Policy]]) -> tuple[list[Layout], list[int]]:
-    layouts, times_us = [Layout(policy)], []
-    for time_us, place, (following,) in timed("policies", later, "(time, policy)", (2,)):
-        if not isinstance(following, Policy):
-            raise InputTypeError(f"policies[{place}]: expected a Policy, got {type(following).__name__}")
-        layouts.append(Layout(following, layouts[-1].codes))
-        times_us.append(time_us)
-    return layouts, times_us
+def _in_order(policies: Iterable[tuple[Moment, Policy]]) -> tuple[list[Policy], list[int]]:
+    entries = timed("policies", policies, "(time, policy)", (2,))
+    for _, place, (policy,) in entries:
+        if not isinstance(policy, Policy):
+            raise InputTypeError(f"policies[{place}]: expected a Policy, got {type(policy).__name__}")
+    return [policy for _, _, (policy,) in entries], [time_us for time_us, _, _ in entries]
 
 
 def _begin(log: Log, other_times_us: list[int], restore_at: Moment | None, spent: object) -> int:
@@ -100,10 +97,12 @@ def _restore(
     replayer: _kernel.Replayer, log: Log, encoder: Encoder, count: int, now_us: int, spent: Mapping[str, float] | None
 ) -> None:
     layout, numbers = replayer._tables.layout, np.arange(log.count)
-    if "started" in log.numbers:
-        later = numbers[log.rows(count, log.count)]
-        if (has_started := log.numbers["started"].encode(later) != ABSENT).any():
-            raise InputError(f"column 'started', row {later[has_started.argmax()]}: it arrives at or after restore_at")
+    later = numbers[log.rows(count, log.count)]
+    given = {"started": column.encode(later) != ABSENT} if (column := log.numbers.get("started")) else {}
+    given |= {"pool": texts.keys(False)[1][texts.codes[later]] >= 0} if (texts := log.text("pool")) else {}
+    for name, is_given in given.items():
+        if is_given.any():
+            raise InputError(f"column {name!r}, row {later[is_given.argmax()]}: it arrives at or after restore_at")
     rows: Rows = numbers[log.rows(0, count)]
     batch = encoder.batch(rows)
     started, granted = (
@@ -122,7 +121,7 @@ def _restore(
         if started[at] > now_us:
             raise InputError(f"column 'started', row {row}: it is after restore_at")
         nodes = list(layout.tables[pool].nodes or ()) if pool in layout.tables else []
-        nodes = [node] if node in nodes else nodes
+        nodes = [node] if nodes and node is not None else nodes
         pasts.append(Past(f"row {row}", int(batch.arrival_us[at]), int(started[at]), int(granted[at]), pool, nodes))
     replayer.run_until(now_us, False)
     replayer.restore(batch, Restart(layout, pasts, spent))

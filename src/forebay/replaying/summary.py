@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from forebay.accounts import Bill, Bills, shown_pools
 from forebay.bounds import US_PER_HOUR
+from forebay.policy import Policy
 from forebay.replaying.printing import format_summary
 from forebay.tables import Layout
 
@@ -66,12 +67,9 @@ class Summary:
         return format_summary(self.to_dict())
 
 
-def describe_run_time(layouts: Iterable[Layout], parallel: float) -> str:
+def describe_run_time(policies: Iterable[Policy], parallel: float) -> str:
     speeds = {
-        f"{name} {pool.speed:g}": None
-        for each in layouts
-        for name, pool in each.policy.pools.items()
-        if pool.speed != 1
+        f"{name} {pool.speed:g}": None for each in policies for name, pool in each.pools.items() if pool.speed != 1
     }
     words = "logged durations"
     if parallel:

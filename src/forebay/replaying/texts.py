@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from forebay.bounds import MAX_LIST
 from forebay.errors import InputError, InputTypeError
-from forebay.replaying.frames import as_list, factorize
+from forebay.replaying.frames import as_list, factorize, reading
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,17 @@ class Texts:
     name: str
     codes: NDArray[Any]
     values: Sequence[Any]
+    _keys: dict[bool, tuple[dict[str, int], NDArray[np.int64]]] = field(default_factory=dict)
+
+    def keys(self, ignore_case: bool) -> tuple[dict[str, int], NDArray[np.int64]]:
+        """A number for each text that differs, and that number for each code, with -1 for null."""
+        if ignore_case not in self._keys:
+            by_text: dict[str, int] = {}
+            by_code = self.table(
+                lambda text: by_text.setdefault(text.casefold() if ignore_case else text, len(by_text)), -1
+            )
+            self._keys[ignore_case] = by_text, by_code
+        return self._keys[ignore_case]
 
     def table(self, convert: Callable[[Any], int], null: int) -> NDArray[np.int64]:
         """A number for each code."""
@@ -33,7 +44,8 @@ class Texts:
 
 def read_texts(name: str, column: Any, check: Callable[[Any], Any] | None = None) -> Texts:
     """`check` takes each distinct value to its plain form; the default is `one_text`."""
-    codes, values = factorize(column) or _factorize_slowly(name, as_list(column))
+    with reading(name, "text"):
+        codes, values = factorize(column) or _factorize_slowly(name, as_list(column))
     plain: list[Any] = []
     for code, value in enumerate(values):
         try:

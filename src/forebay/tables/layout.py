@@ -148,7 +148,10 @@ class Layout:
                     fields["next_send_to"] = NONE
             record = self._group(group, reserved) if group else _DROPPED_GROUP
             heir = self.group_codes.get(name, own_code)
-            self.records.groups.append(record | {"heir": heir, "settings": settings_record(fields)})
+            self.records.groups.append(record | {"next": NONE, "heir": heir, "settings": settings_record(fields)})
+        for name, member in groups.items():
+            own, record = (self.records.groups[self.group_codes[each]] for each in (member.pool, name))
+            record["next"], own["next"] = own["next"], self.group_codes[name]
 
     def _group(self, group: Group, reserved: Counter[tuple[str, str]]) -> Record:
         pool, limits, key_limits = self.tables[group.pool], limits_record(group), limits_record(group.per)

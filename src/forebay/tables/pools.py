@@ -1,10 +1,9 @@
 """The parts of a pool's record that follow from its own table."""
 
-from collections.abc import Iterable
 from math import inf
 
 from forebay.bounds import MAX_COUNT, MAX_PRIORITY, US_PER_HOUR, microseconds, unit_microseconds
-from forebay.policy import Per, Pool, Price, Scale, times
+from forebay.policy import Node, Per, Pool, Price, Scale, times
 from forebay.policy.schema import LIMITS, Limited
 from forebay.tables.records import Record, Records, span
 
@@ -16,7 +15,7 @@ def limit(count: int | None) -> int:
     return MAX_COUNT if count is None else count
 
 
-def limits_record(owner: Limited | Per | None) -> Record:
+def limits_record(owner: Limited | Per | Node | None) -> Record:
     return {name: limit(getattr(owner, name, None)) for name in LIMITS}
 
 
@@ -46,7 +45,8 @@ def is_special(pool: Pool) -> bool:
 
 def pool_record(pool: Pool, records: Records) -> Record:
     scale = pool.scale or Scale(max_replicas=0)
-    nodes = [node for node in (pool.nodes or {}).values() if not node.closed]
+    nodes = [limits_record(node) for node in (pool.nodes or {"": Node()}).values() if not node.closed]
+    of_nodes = {name: min(sum(node[name] for node in nodes), MAX_COUNT) for name in LIMITS}
     return {
         "limits": limits_record(pool),
         "increment": pool.increment,
@@ -63,8 +63,10 @@ def pool_record(pool: Pool, records: Records) -> Record:
         "start_us": microseconds(pool.suspend.wake_delay if pool.suspend else 0),
         "idle_us": microseconds(pool.suspend.idle_timeout if pool.suspend else inf),
         "speed": pool.speed,
-        "offered_units": _offered(pool.capacity, (node.capacity for node in nodes)),
-        "offered_slots": _offered(pool.slots, (node.slots for node in nodes)),
+        "of_nodes": of_nodes,
+        "slots_are_nodes": of_nodes["slots"] < limit(pool.slots),
+        "offered_units": _offered(pool.capacity, of_nodes["capacity"]),
+        "offered_slots": _offered(pool.slots, of_nodes["slots"]),
         "plan": _plan(pool, records),
         "price": _price(pool.price or Price()),
         "scale": {
@@ -77,9 +79,8 @@ def pool_record(pool: Pool, records: Records) -> Record:
     }
 
 
-def _offered(of_pool: int | None, of_nodes: Iterable[int | None]) -> float:
-    sizes = [limit(size) for size in of_nodes]
-    least = min(limit(of_pool), sum(sizes) if sizes else MAX_COUNT)
+def _offered(of_pool: int | None, of_nodes: int) -> float:
+    least = min(limit(of_pool), of_nodes)
     return 0.0 if least == MAX_COUNT else float(least)
 
 
