@@ -11,7 +11,7 @@ from forebay.enums import EventKind, PoolState, Reason, Route, State
 from forebay.policy import schema
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language):
@@ -39,3 +39,9 @@ def test_every_key_keyword_and_word_is_documented():
     names = {*KEYWORDS, *State, *Route, *Reason, *EventKind, *PoolState}
     names |= {key for table in tables for key in table.__struct_fields__}
     assert [name for name in names if not re.search(rf"`[^`\n]*\b{name}\b[^`\n]*`", text)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\(([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

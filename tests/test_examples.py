@@ -77,3 +77,18 @@ def test_auto_scaling_trades_short_waits_for_spend_on_snowset():
 def test_the_readme_example_runs():
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL)
     assert "group etl" in run("-c", example)
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("hologres", ["query 3: 30 CUs after 8000 ms, from user_submit", "0 ms, from query_queue_rerun"]),
+        ("dws", ["40 on etl, 30 on dedicated, 30 on public", "60 on reports/1, 30 on reports/2", "public: 18.0 node"]),
+        ("polardb", ["query 4: serial with a degree of 1, from 0.2 s", "query 6: serial", "parallel_workers 16"]),
+        ("synapse_groups", ["DW500c: 4 loads run, and 4 are guaranteed", "'loads' reserves nothing"]),
+        ("synapse_distributions", ["10 distributions each; 40 moved", "12 hours: 192.00", "24 hours: 192.00"]),
+    ],
+)
+def test_each_profile_s_example_tells_its_story(name, lines):
+    printed = run(ROOT / "examples" / "profiles" / f"{name}.py")
+    assert [line for line in lines if line not in printed] == []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import forebay
 from forebay import _kernel
+from forebay.profiles import Synapse
 
 POLICY = """
 [pools.main]
@@ -64,8 +65,13 @@ def check_replay(policy: forebay.Policy) -> None:
     assert result.summary().total.wait_max == 9
 
 
+def check_profiles() -> None:
+    assert forebay.Scheduler(Synapse("DW1000c").policy()).submit(0, roles="largerc").granted == 2200
+
+
 if __name__ == "__main__":
     check_files()
+    check_profiles()
     for check in (check_policy, check_scheduler, check_replay):
         check(forebay.Policy.from_toml(POLICY))
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("forebay", "numpy", "msgspec", "tomli-w"))

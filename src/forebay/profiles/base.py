@@ -1,0 +1,80 @@
+"""What all profiles and their sessions share.
+
+Each keeps its state in attributes that are unchangeable, or are dicts and lists of values that are replaced and never
+changed in place. So a shallow copy can undo a script. A typed call checks everything before it changes anything.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from forebay._kernel import Ticket
+from forebay.errors import InputTypeError
+from forebay.policy import Policy
+from forebay.profiles.notice import Notice
+from forebay.scheduler import Scheduler
+
+
+class Session(ABC):
+    """One connection, with the settings that it has made for itself."""
+
+    _profile: "Profile"
+
+    def execute(self, sql: str) -> list[Notice]:
+        """Runs a script in this session, all or nothing. Statements that are not the session's change its profile."""
+        with _undone_on_error(self), _undone_on_error(self._profile):
+            return self._run(sql)
+
+    @abstractmethod
+    def keywords(self) -> dict[str, Any]:
+        """What to pass to `submit` for this session's statements. Ask again after it or its profile changes."""
+
+    @abstractmethod
+    def _run(self, sql: str) -> list[Notice]: ...
+
+
+class Profile(ABC):
+    """A vendor's system. `own_session` is the session in which `execute` runs scripts."""
+
+    own_session: Session
+
+    def execute(self, sql: str) -> list[Notice]:
+        """Applies a script, all or nothing. There is a notice for each statement that it skipped."""
+        return self.own_session.execute(sql)
+
+    @abstractmethod
+    def policy(self) -> Policy:
+        """The policy that decides as the system now would."""
+
+    def apply(self, scheduler: Scheduler, now: float) -> list[Ticket]:
+        """Reconfigures a scheduler, and does what was asked of live work. Returns the waiters that it cancelled."""
+        if not isinstance(scheduler, Scheduler):
+            raise InputTypeError(f"scheduler: expected a Scheduler, got {type(scheduler).__name__}")
+        return self._apply(self.policy(), scheduler, now)
+
+    def _apply(self, policy: Policy, scheduler: Scheduler, now: float) -> list[Ticket]:
+        scheduler.reconfigure(policy, now)
+        return []
+
+
+def cancel_waiters(scheduler: Scheduler, tickets: list[Ticket], now: float) -> list[Ticket]:
+    """Newest first, so that none of them starts in the place of another."""
+    waiters = [ticket for ticket in tickets if ticket.state == "queued"]
+    for ticket in reversed(waiters):
+        scheduler.cancel(ticket, now)
+    return [ticket for ticket in waiters if ticket.state == "cancelled"]
+
+
+def given(**keywords: Any) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+@contextmanager
+def _undone_on_error(owner: object) -> Iterator[None]:
+    saved = {name: value.copy() if isinstance(value, dict | list) else value for name, value in vars(owner).items()}
+    try:
+        yield
+    except BaseException:
+        vars(owner).update(saved)
+        raise

@@ -1,0 +1,205 @@
+"""DWS's statements."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from forebay.errors import PolicyError, suggest
+from forebay.profiles import values
+from forebay.profiles.dws.cluster import SCALING, SETTINGS
+from forebay.profiles.sql.postgres import ALL, PostgresScript
+from forebay.profiles.sql.script import Action, in_turn
+from forebay.profiles.sql.skipping import Skipped, Vocabulary
+from forebay.profiles.sql.tokens import Kind
+from forebay.profiles.sql.words import PRIVILEGES, STARTERS
+
+if TYPE_CHECKING:
+    from forebay.profiles.dws.profile import Dws, DwsSession
+
+VERBS = ("CREATE", "ALTER", "DROP")
+NOUNS = (("NODE", "GROUP"), ("RESOURCE", "POOL"))
+SESSION_POOL = "session_respool"
+NODE_GROUP_SETTINGS = ("parent_name", "offloading_strategy", "offloading_rate")
+POOL_OPTIONS = ("nodegroup", "active_statements", SCALING)
+UNMODELLED_OPTIONS = (
+    *("mem_percent", "memory_limit", "control_group", "max_dop", "io_limits", "io_priority"),
+    *("is_foreign", "except_rule", "weight", "short_acc"),
+)
+USER_CLAUSES = ("WITH", "NODE", "RESOURCE", "PASSWORD", "IDENTIFIED", "LOGIN", "VALID", "CONNECTION", "PERM", "IN")
+
+
+class DwsScript(PostgresScript):
+    VOCABULARY = Vocabulary(
+        heads=tuple((verb, *noun) for verb in VERBS for noun in NOUNS),
+        settings=rf"\w*(concurrency_scaling|offloading_|active_statements)\w*|parent_name|{SESSION_POOL}",
+    )
+
+    def __init__(self, sql: str, profile: Dws, session: DwsSession) -> None:
+        super().__init__(sql, session is profile.own_session)
+        self._profile, self._session = profile, session
+
+    def statement(self) -> Action | None:
+        verb = self.take_any(*VERBS)
+        if verb is None:
+            return self._setting(in_session=True)
+        if self.take("NODE", "GROUP"):
+            return self._node_group(verb)
+        if self.take("RESOURCE", "POOL"):
+            return self._resource_pool(verb)
+        if self.take_any("USER", "ROLE"):
+            return self._drop_users() if verb == "DROP" else self._user(verb)
+        if verb == "ALTER" and self.take("SYSTEM"):
+            return self._setting(in_session=False)
+        if verb == "ALTER" and self.take("DATABASE"):
+            self.next()
+            self._refuse_setting("a database")
+        if self.at("WORKLOAD", "GROUP") or self.at("EXCEPT", "RULE"):
+            raise PolicyError(f"{verb} {self.next().key} {self.next().key} is not modelled; remove it")
+        return None
+
+    def skipped(self, skipped: Skipped) -> None:
+        """A user's clauses are common words, so they count only in capitals or before a name in quotes."""
+        tokens = [] if skipped.leader in PRIVILEGES else skipped.tokens
+        for before, first, second, name in zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False):
+            is_clause = (first.key, second.key) in NOUNS and before.key not in (*VERBS, "A", "THE")
+            if is_clause and (first.text.isupper() or name.kind in (Kind.TEXT, Kind.NAME)):
+                raise self.error(f"{first.key} {second.key} is in a statement that is not understood", first)
+        super().skipped(skipped)
+
+    def _setting(self, in_session: bool) -> Action | None:
+        """Also `name = value`, as in a configuration file."""
+        name = self.peek().text.lower()
+        if self.peek().kind is Kind.WORD and self.peek(1).key == "=" and self.concerns(name, SETTINGS):
+            self.position += 2
+            change: tuple[str, str | None] | None = name, self.optional_value(name)
+        else:
+            change = self.change([*SETTINGS, SESSION_POOL])
+        if change is None:
+            return None
+        name, value = change
+        if name == ALL and not in_session:
+            return in_turn(*(partial(self._profile.set, setting, None) for setting in SETTINGS))
+        if name in (ALL, SESSION_POOL):
+            return lambda: self._use_resource_pool(value)
+        if name in NODE_GROUP_SETTINGS:
+            raise PolicyError(f"{name} belongs to a VW; write ALTER NODE GROUP name SET {name} TO ...")
+        if in_session and self._session is not self._profile.own_session and name in SETTINGS:
+            raise PolicyError(f"{name} is modelled for the whole cluster only; use ALTER SYSTEM SET")
+        return lambda: self._profile.set(name, value)
+
+    def _refuse_setting(self, owner: str) -> None:
+        change = self.change([*SETTINGS, SESSION_POOL])
+        if change is not None and change[0] != ALL:
+            raise PolicyError(f"{change[0]} is not modelled for {owner}; use ALTER SYSTEM SET, or a resource pool")
+
+    def _use_resource_pool(self, name: str | None) -> None:
+        self._session.use_resource_pool(name)
+        if name is not None:
+            self.session_changed(SESSION_POOL)
+
+    def _node_group(self, verb: str) -> Action:
+        if verb == "CREATE":
+            raise PolicyError("CREATE NODE GROUP names machines, which are not modelled; use add_primary or add_plan")
+        if_exists = verb == "DROP" and self.take("IF", "EXISTS")
+        name = self._known("the VW's name", self._profile._warehouses)
+        if verb == "DROP":
+            return self.dropping(("VW", name), lambda: self._profile.drop_plan(name), if_exists)
+        change = self._node_group_change()
+        return lambda: self._profile.alter_node_group(name, **change)
+
+    def _node_group_change(self) -> dict[str, Any]:
+        if self.take("RENAME", "TO"):
+            return {"rename_to": self.name("the new name")}
+        self.expect("SET", mend="; the forms that are modelled are RENAME TO and SET")
+        if self.take("NOT", "ELASTIC"):
+            return {"elastic": False}
+        if self.take("ELASTIC"):
+            return {"elastic": True}
+        setting = self.name("ELASTIC or a setting").lower()
+        if setting not in NODE_GROUP_SETTINGS:
+            raise PolicyError(f"unknown setting {setting!r}{suggest(setting, [*NODE_GROUP_SETTINGS, 'elastic'])}")
+        if not self.take_any("TO", "="):
+            raise self.unexpected(f"TO after {setting}")
+        is_name = setting == "parent_name"
+        return {setting: self._known("a VW's name", self._profile._warehouses) if is_name else self.value(setting)}
+
+    def _resource_pool(self, verb: str) -> Action:
+        if_exists = verb == "DROP" and self.take("IF", "EXISTS")
+        name, profile = self._known("the resource pool's name", self._profile._resource_pools), self._profile
+        if verb == "DROP":
+            return self.dropping(("pool", name), lambda: profile.drop_resource_pool(name), if_exists)
+        options: dict[str, Any] = {}
+        if verb == "ALTER" or self.at("WITH", "(") or (self.at("WITH") and not self.peek().starts_line):
+            self.expect("WITH")
+            options = self.options([*POOL_OPTIONS, *UNMODELLED_OPTIONS], {})
+
+        def change() -> None:
+            modelled = {option: value for option, value in options.items() if option in POOL_OPTIONS}
+            if verb == "CREATE":
+                profile.create_resource_pool(name, **modelled)
+            else:
+                home = values.find("resource pool", name, profile._resource_pools).nodegroup
+                if modelled.pop("nodegroup", home) != home:
+                    raise PolicyError("a resource pool cannot change its nodegroup; create another")
+                profile.alter_resource_pool(name, **modelled)
+            if others := [option for option in options if option not in POOL_OPTIONS]:
+                self.notice(f"resource pool {name!r} is applied without {', '.join(others)}: not modelled")
+
+        return self.creating(("pool", name), change)
+
+    def _user(self, verb: str) -> Action | None:
+        if self.peek().kind not in (Kind.WORD, Kind.NAME) or self.at("MAPPING", "FOR"):
+            return None
+        name, found = self.name("the user's name"), dict[str, str]()
+        if self.take("IN", "DATABASE"):
+            self.next()
+        if self.peek().key in ("SET", "RESET") and not self.peek().starts_line:
+            self._refuse_setting("a user")
+            return None
+        if self.take("RENAME", "TO"):
+            new = self.name("the new name")
+            return (lambda: self._rename_user(name, new)) if name in self._profile._users else None
+        while not self._at_end_of_user():
+            if self.take("NODE", "GROUP"):
+                found["node_group"] = self._known("the VW's name", self._profile._warehouses)
+            elif self.take("RESOURCE", "POOL"):
+                found["resource_pool"] = self._known("the resource pool's name", self._profile._resource_pools)
+            elif self.take_any("NODE", "RESOURCE", "NODEGROUP", "NODE_GROUP", "RESOURCE_POOL", "RESPOOL", "POOL"):
+                raise PolicyError("expected NODE GROUP or RESOURCE POOL, as two words, and then a name")
+            else:
+                self.next()
+        return (lambda: self._profile.set_user(name, **found)) if found or verb == "CREATE" else None
+
+    def _at_end_of_user(self) -> bool:
+        token = self.peek()
+        if token.kind is Kind.END or token.key == ";" or token.key in STARTERS:
+            return True
+        if not token.starts_line or token.key in USER_CLAUSES or self.peek(1).key in ("GROUP", "POOL"):
+            return False
+        rest = next(ahead for ahead in range(1, len(self.tokens)) if self.peek(ahead).starts_line)
+        return not all(
+            self.peek(ahead).text.isupper() or self.peek(ahead).kind is not Kind.WORD for ahead in range(rest)
+        )
+
+    def _rename_user(self, old: str, new: str) -> None:
+        if new in self._profile._users:
+            raise PolicyError(f"user {new!r} exists; choose another name")
+        self._profile._users[values.text("user", new)] = self._profile._users.pop(old)
+
+    def _drop_users(self) -> Action | None:
+        self.take("IF", "EXISTS")
+        names = []
+        while self.peek().kind in (Kind.WORD, Kind.NAME):
+            names.append(self.name("the user's name"))
+            if not self.take(","):
+                break
+        self.take_any("CASCADE", "RESTRICT")
+        known = [name for name in dict.fromkeys(names) if name in self._profile._users]
+        return in_turn(*(partial(self._profile.drop_user, name) for name in known)) if known else None
+
+    def _known(self, noun: str, known: Collection[str]) -> str:
+        """A bare name is folded to lower case, unless only its own spelling is known, as from a typed call."""
+        written, folded = self.peek().text, self.name(noun)
+        return written if folded not in known and written in known else folded

@@ -1,0 +1,129 @@
+"""Hologres's statements."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from forebay.errors import PolicyError, suggest
+from forebay.profiles import values
+from forebay.profiles.sql.postgres import ALL, PostgresScript
+from forebay.profiles.sql.script import Action
+from forebay.profiles.sql.skipping import Vocabulary
+from forebay.profiles.sql.tokens import Kind
+
+if TYPE_CHECKING:
+    from forebay.profiles.hologres.profile import Hologres, HologresSession
+
+# Each has a method of the same name without "hg_". After the arguments: how many of them may be left out.
+PROCEDURES = {
+    "hg_create_query_queue": (("queue", "max_concurrency", "max_queue_size"), 2),
+    "hg_drop_query_queue": (("queue",), 0),
+    "hg_clear_query_queue": (("queue",), 0),
+    "hg_set_query_queue_property": (("queue", "key", "value"), 0),
+    "hg_remove_query_queue_property": (("queue", "key"), 0),
+    "hg_create_classifier": (("queue", "classifier", "priority"), 1),
+    "hg_drop_classifier": (("queue", "classifier"), 0),
+    "hg_set_classifier_rule_condition_value": (("queue", "classifier", "name", "value"), 0),
+    "hg_remove_classifier_rule_condition_value": (("queue", "classifier", "name", "value"), 0),
+}
+
+
+class HologresScript(PostgresScript):
+    VOCABULARY = Vocabulary(
+        heads=(),
+        settings=r"hg_computing_resource|hg_\w*(serverless|query_queue)\w*",
+        procedures=r"hg_\w*(query_queue|classifier)\w*|hg_(create|alter|drop|rename|set_\w*default)_warehouse",
+    )
+
+    def __init__(self, sql: str, profile: Hologres, session: HologresSession) -> None:
+        super().__init__(sql, session is profile.own_session)
+        self._profile, self._session = profile, session
+
+    def statement(self) -> Action | None:
+        if self.take("CALL"):
+            return self._call()
+        if self.take("ALTER"):
+            return self._alter()
+        is_local = self.at("SET", "LOCAL")
+        change = self.change(self._profile._settings)
+        return None if change is None else lambda: self._set_in_session(*change, is_local)
+
+    def end_transaction(self) -> None:
+        self._session._local = {}
+
+    def _set_in_session(self, name: str, value: str | None, is_local: bool) -> None:
+        session = self._session
+        if name == ALL:
+            session._values = session._local = {}
+            return
+        if is_local:
+            session._local = values.assign(session._local, self._profile._settings, name, value)
+        else:
+            session.set(name, value)
+        if value is not None:
+            self.session_changed(name)
+
+    def _alter(self) -> Action | None:
+        noun = self.take_any("USER", "ROLE", "DATABASE", "SYSTEM")
+        if noun is None or (noun != "SYSTEM" and self.peek().kind in (Kind.MARK, Kind.END)):
+            return None
+        user = database = None
+        is_current = self.peek().key in ("CURRENT_USER", "SESSION_USER", "CURRENT_ROLE")
+        if noun == "DATABASE":
+            database = self.name("the database's name")
+        elif noun != "SYSTEM":
+            user = None if self.take("ALL") else self.name("the user's name")
+            database = self.name("the database's name") if self.take("IN", "DATABASE") else None
+        change = self.change(self._profile._settings)
+        if change is None:
+            return None
+        if is_current and (user := self._session._attributes.get("user")) is None:
+            raise PolicyError("this session has no user; write the user's name")
+        if change[0] == ALL:
+            return lambda: self._profile.reset_all(user=user, database=database)
+        return lambda: self._profile.set(*change, user=user, database=database)
+
+    def _call(self) -> Action | None:
+        name = self.routine()
+        if not self.concerns(name, PROCEDURES):
+            return None
+        if name.endswith("_warehouse"):
+            raise PolicyError(f"{name} is not modelled; give Hologres(..., warehouses=...) and remove the call")
+        if name not in PROCEDURES:
+            raise PolicyError(f"unknown procedure {name!r}{suggest(name, PROCEDURES)}")
+        warehouse, arguments = self._bind(name, self._arguments(name))
+        method = getattr(self._profile, name.removeprefix("hg_"))
+
+        def call() -> None:
+            method(**arguments, warehouse=warehouse)
+            if name == "hg_clear_query_queue":
+                self.notice("the queue's waiters are cancelled by the next apply(scheduler, now)")
+
+        key = (warehouse, arguments["queue"], arguments.get("classifier"))
+        if name.startswith("hg_drop_"):
+            return self.dropping(key, call)
+        return self.creating(key, call) if name.startswith("hg_create_") else call
+
+    def _arguments(self, procedure: str) -> list[str]:
+        self.expect("(")
+        arguments: list[str] = []
+        while not self.take(")"):
+            if arguments:
+                self.expect(",", mend="; give the arguments by position, and close the bracket")
+            if self.at("NULL"):
+                raise self.error(f"{procedure} takes no NULL; leave the argument out, or use -1 for no limit")
+            arguments.append(self.value(procedure))
+        return arguments
+
+    def _bind(self, procedure: str, arguments: list[str]) -> tuple[str | None, dict[str, str]]:
+        """Optional arguments are numbers, which tells a leading warehouse from a call that has them."""
+        names, optional = PROCEDURES[procedure]
+        required = len(names) - optional
+        has_warehouse = len(arguments) > len(names) or (
+            len(arguments) > required and not values.NUMBER.fullmatch(arguments[required].strip())
+        )
+        warehouse, rest = (arguments[0], arguments[1:]) if has_warehouse else (None, arguments)
+        if not required <= len(rest) <= len(names):
+            shown = ", ".join(name if at < required else f"[{name}]" for at, name in enumerate(names))
+            raise PolicyError(f"{procedure} takes ([warehouse], {shown}), and got {len(arguments)} arguments")
+        return warehouse, dict(zip(names, rest, strict=False))

@@ -1,0 +1,146 @@
+"""`PolarDB`: a cluster's variables, its policy and its status counters."""
+
+from collections.abc import Mapping, Sequence
+from math import inf
+from typing import Any
+
+from forebay.bounds import MAX_LIST
+from forebay.errors import InputError, InputTypeError, PolicyError
+from forebay.policy import Divert, Node, Policy, Pool, Rule, Size
+from forebay.profiles import values
+from forebay.profiles.base import Profile, Session, given
+from forebay.profiles.history import History, Source
+from forebay.profiles.notice import Notice
+from forebay.profiles.polardb import variables
+from forebay.profiles.polardb.hints import Hints, read_hints
+from forebay.profiles.polardb.script import PolarDBScript
+from forebay.profiles.polardb.variables import DEGREE, DEGREE_POLICY, MAX_DEGREE, PARALLEL, SERIAL, WORKERS
+from forebay.tables.layout import look_up
+
+
+class PolarDB(Profile):
+    """A cluster whose nodes have `cores` each: `read_only` ones, by name or as a count, and a `primary` if named."""
+
+    own_session: "PolarDBSession"
+
+    def __init__(self, cores: int = 8, *, read_only: int | Sequence[str] = 1, primary: str | None = None) -> None:
+        self._variables = variables.global_variables(values.whole("cores", cores, 1, 100_000))
+        self._values: Mapping[str, Any] = {}
+        self._nodes, self._primary = _node_names(read_only, primary), primary
+        self._sessions = 0
+        self.own_session = self.session()
+
+    def set(self, name: str, value: object) -> None:
+        """SET GLOBAL. A value of None resets it."""
+        self._values = values.assign(self._values, self._variables, variables.plain_name(name), value)
+
+    def variables(self) -> dict[str, Any]:
+        """The global values."""
+        found = values.with_defaults(self._values, self._variables)
+        return {name: value if isinstance(value, int | str) else float(value) for name, value in found.items()}
+
+    def session(self, node: str | None = None, *, name: str | None = None) -> "PolarDBSession":
+        """A connection to `node`. Its `name` is its requests' `context`, by which its counters are found."""
+        if node is not None:
+            look_up(node, self._nodes, "node")
+        if not isinstance(name, str | None):
+            raise InputTypeError(f"name: expected text, got {type(name).__name__}")
+        self._sessions += 1
+        return PolarDBSession(self, node, name or f"session{self._sessions}")
+
+    def policy(self) -> Policy:
+        found = self.variables()
+        usual = variables.keywords(found, self._parallel_nodes())
+        divert = Divert(to=PARALLEL, above_cost=usual.pop("above_cost"), above_rows=usual.pop("above_rows"))
+        degree, is_adaptive = usual.pop("max_grant"), found[DEGREE_POLICY] != "TYPICAL"
+        sizes = [Size(from_cost=found[variables.LOW_DEGREE_COST] * is_adaptive, units=MAX_DEGREE)]
+        parallel = Pool(
+            nodes={name: Node(capacity=found[WORKERS], closed=self._is_idle(name)) for name in self._nodes},
+            max_grant=found[WORKERS],
+            max_queued_units=found[variables.QUEUE_LIMIT],
+            fallback=SERIAL,
+            ignore_priority=True,
+            size_by_cost=[Size(from_cost=0, units=2), *sizes] if sizes[0].from_cost else sizes,
+            watermarks={gauge: found[name] if is_adaptive else inf for gauge, name in variables.WATERMARKS.items()},
+            **usual,
+        )
+        # The degree is a rule's, because a session may raise it, and nothing can raise a pool's max_grant.
+        return Policy(
+            pools={SERIAL: Pool(max_grant=1, divert=[divert]), PARALLEL: parallel}, rules=[Rule(max_grant=degree)]
+        )
+
+    def status(self, *sources: Source, at: float | None = None) -> dict[str, int]:
+        """SHOW GLOBAL STATUS, over `sources`."""
+        return _status(History(sources, at), None)
+
+    def _is_idle(self, node: str) -> bool:
+        return node == self._primary and self._values.get(DEGREE_POLICY, "REPLICA_AUTO") == "REPLICA_AUTO"
+
+    def _parallel_nodes(self) -> int:
+        return len(self._nodes) - (self._primary is not None and self._is_idle(self._primary))
+
+
+class PolarDBSession(Session):
+    """A connection."""
+
+    _profile: PolarDB
+
+    def __init__(self, profile: PolarDB, node: str | None, name: str) -> None:
+        self._profile, self._node, self.name = profile, node, name
+        self._values: Mapping[str, Any] = {}
+
+    def set(self, name: str, value: object) -> None:
+        """SET SESSION. A value of None goes back to the global one."""
+        self._values = variables.assign_in_session(self._values, name, value)
+
+    def keywords(self, hint: str | None = None) -> dict[str, Any]:
+        """`hint` is what a statement has in `/*+ ... */`: PARALLEL(n), NO_PARALLEL() or SET_VAR(name = value)."""
+        hints = Hints() if hint is None else read_hints(hint)
+        keywords = given(context=self.name, node=self._node)
+        if hints.degree == 0:
+            return keywords | {"pinned": True}
+        inherited, nodes = self._profile.variables(), self._profile._parallel_nodes()
+        found = inherited | self._with_hints(hints)
+        usual = variables.keywords(inherited, nodes)
+        keywords |= {name: value for name, value in variables.keywords(found, nodes).items() if value != usual[name]}
+        if hints.is_forced and (degree := hints.degree or found[DEGREE]):
+            keywords |= {"send_to": PARALLEL, "units": degree, "max_grant": degree}
+        return keywords
+
+    def status(self, *sources: Source, at: float | None = None) -> dict[str, int]:
+        """SHOW SESSION STATUS, over `sources`."""
+        return _status(History(sources, at), self.name)
+
+    def _run(self, sql: str) -> list[Notice]:
+        return PolarDBScript(sql, self._profile, self).run()
+
+    def _with_hints(self, hints: Hints) -> dict[str, Any]:
+        found = dict(self._values)
+        try:
+            for name, value in hints.variables:
+                if variables.plain_name(name) in self._profile._variables:
+                    found = variables.assign_in_session(found, name, value)
+        except PolicyError as error:
+            raise InputError(f"hint: {error}") from None
+        return found
+
+
+def _status(history: History, context: str | None) -> dict[str, int]:
+    """The running workers are a global figure, even for a session."""
+    counted = history.started if context is None else history.started & (history["context"] == context)
+    return {
+        "PQ_refused_over_total_workers": int((counted & (history["moved_because"] == "queue_full")).sum()),
+        "PQ_refused_over_max_queuing_time": int((counted & (history["moved_because"] == "queue_timeout")).sum()),
+        "Total_running_parallel_workers": int(
+            history["granted"][history.running & (history["pool"] == PARALLEL)].sum()
+        ),
+    }
+
+
+def _node_names(read_only: int | Sequence[str], primary: str | None) -> dict[str, None]:
+    if isinstance(read_only, str) or not isinstance(read_only, Sequence):
+        read_only = [f"ro{number + 1}" for number in range(values.whole("read_only", read_only, 0, MAX_LIST - 1))]
+    names = [values.text("node", name) for name in [*([] if primary is None else [primary]), *read_only[:MAX_LIST]]]
+    if not 0 < len(set(names)) == len(names) <= MAX_LIST or len(read_only) > MAX_LIST:
+        raise PolicyError(f"read_only and primary: expected 1 to {MAX_LIST:,} nodes in all, with different names")
+    return dict.fromkeys(names)

@@ -1,0 +1,178 @@
+"""Runs a script: applies the statements about workload management, and skips the rest with a notice each.
+
+Two things make sure that the first kind is never skipped:
+
+1. One is looked for wherever it could start, with or without semicolons, and a near miss of its first words is refused.
+2. What is about to be skipped is searched for the system's own vocabulary (see skipping.py).
+
+A statement is read whole before its action runs, so a branch that is not taken can be read without being applied.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable
+from difflib import SequenceMatcher
+from functools import lru_cache
+from typing import ClassVar, TypeAlias
+
+from forebay.errors import PolicyError
+from forebay.profiles.notice import Notice
+from forebay.profiles.sql.reader import LineError, Reader
+from forebay.profiles.sql.skipping import ANY, Skipped, Vocabulary
+from forebay.profiles.sql.tokens import Dialect, Kind
+from forebay.profiles.sql.words import CONNECTIVES, PRIVILEGES, STARTERS, VERBS
+from forebay.profiles.values import NotFound
+
+Action: TypeAlias = Callable[[], object]
+
+
+class Script(Reader, ABC):
+    VOCABULARY: ClassVar[Vocabulary]
+
+    def __init__(self, sql: str, dialect: Dialect, in_own_session: bool) -> None:
+        super().__init__(sql, dialect)
+        self.notices: list[Notice] = []
+        self.line = 1  # of the statement in hand
+        self.is_taken = True  # false in a branch that is not
+        self.barrier = ""  # why nothing can be applied here
+        self.applied = 0
+        self._in_own_session = in_own_session
+        self._reached = 0  # by the latest statement that was only tried
+        self._missing: dict[Hashable, str] = {}
+
+    def run(self) -> list[Notice]:
+        try:
+            while self.peek().kind is not Kind.END:
+                self.step()
+            self.conclude()
+        except LineError as error:
+            raise PolicyError(str(error)) from None
+        except PolicyError as error:
+            raise PolicyError(f"line {self.line}: {error}") from None
+        return sorted(self.notices, key=lambda notice: notice.line)
+
+    @abstractmethod
+    def statement(self) -> Action | None:
+        """Reads a statement about workload management, and changes nothing. None, from any position, if it is not."""
+
+    def step(self) -> None:
+        if self.take(";"):
+            return
+        start, self.line = self.position, self.peek().line
+        action = self._whole_statement()
+        if action is None:
+            self.position = start
+            self.skipped(self._pass_over())
+        elif self.is_taken:
+            if self.barrier:
+                raise PolicyError(f"workload management cannot be applied {self.barrier}; move the statement out")
+            action()
+            self.applied += 1
+
+    def skipped(self, skipped: Skipped) -> None:
+        skipped.check(self.VOCABULARY)
+        self.notice(f"skipped {skipped.title()}, which is not about workload management", skipped=True)
+
+    def conclude(self) -> None:
+        for message in self._missing.values():
+            raise LineError(message)
+
+    def at_boundary(self) -> bool:
+        """Whether the dialect's control flow ends the statement here."""
+        return False
+
+    def notice(self, text: str, skipped: bool = False, line: int | None = None) -> None:
+        self.notices.append(Notice(line or self.line, text, skipped))
+
+    def session_changed(self, name: str) -> None:
+        if self._in_own_session:
+            self.notice(f"{name} is set for the script's session, not in the policy; see own_session.keywords()")
+
+    def dropping(self, key: Hashable, drop: Action, if_exists: bool = False) -> Action:
+        """Scripts often drop a thing and then create it. Only then may it be missing."""
+
+        def action() -> None:
+            try:
+                drop()
+            except NotFound as error:
+                self.notice(f"nothing to drop: {str(error).partition(';')[0]}")
+                if not if_exists:
+                    self._missing.setdefault(key, f"line {self.line}: {error}")
+
+        return action
+
+    def creating(self, key: Hashable, create: Action) -> Action:
+        return in_turn(create, lambda: self._missing.pop(key, None))
+
+    def concerns(self, name: str, known: Collection[str]) -> bool:
+        """Whether a setting or procedure is one of `known`, or may be meant as one."""
+        return name in known or self.VOCABULARY.has(name) or _is_near_any(name[:100], tuple(known))
+
+    def _whole_statement(self) -> Action | None:
+        start = self.position
+        action = self.statement()
+        if action is None:
+            self.position = start
+            self._refuse_near_miss()
+        elif not (self.peek().starts_line or self.at(";") or self.peek().key in STARTERS or self.at_boundary()):
+            raise self.unexpected("the end of the statement", "; if this line is prose, make it a comment")
+        return action
+
+    def _refuse_near_miss(self) -> None:
+        """The first words of a statement, of which one is misspelt, and then a name."""
+        for head in self.VOCABULARY.heads:
+            wrong = [(key, self.peek(at).key) for at, key in enumerate(head) if key not in (ANY, self.peek(at).key)]
+            if len(wrong) == 1 and not self.peek(len(head)).starts_line and _is_near(*wrong[0], 0.7):
+                (meant, written), after = wrong[0], self.peek(len(head) + 1)
+                is_prose = written in (meant + "S", meant + "D", meant + "ED", meant.removesuffix("E") + "ING")
+                if after.key in ("WITH", "SET", "RENAME") or (not is_prose and (after.starts_line or after.key == ";")):
+                    raise self.error(f"unknown statement; did you mean {' '.join(head)}?")
+
+    def _pass_over(self) -> Skipped:
+        """Moves to the end of something else: a statement, or prose."""
+        skipped = Skipped(self.next())
+        while self.peek().kind is not Kind.END and not self.at(";") and not self._starts_another(skipped):
+            skipped.add(self.next())
+        return skipped
+
+    def _starts_another(self, skipped: Skipped) -> bool:
+        token = self.peek()
+        if token.kind is not Kind.WORD or skipped.owns(token):
+            return False
+        if self.at_boundary():
+            return True
+        continues = skipped.is_sql and self.peek(-1).key in CONNECTIVES | {"SET"}
+        if token.starts_line:
+            is_new = token.key in STARTERS and not continues and not (skipped.is_sql and skipped.depth)
+            return is_new or ((token.key in VERBS or not continues) and self._try_statement() is not None)
+        if not skipped.line_leader:  # after the number of a line or a step
+            return not continues and (token.key in STARTERS or self._try_statement() is not None)
+        if token.key not in VERBS or (continues and skipped.leader in PRIVILEGES):
+            return False
+        is_whole = self._try_statement()
+        if is_whole and not skipped.is_sql_line:
+            raise self.error("prose and a statement share this line; start a new line, or make the prose a comment")
+        return is_whole or any(token.key in ("(", "=") for token in self.tokens[self.position : self._reached])
+
+    def _try_statement(self) -> bool | None:
+        """Whether a statement about workload management that starts here is well formed. None if none starts."""
+        start = self.position
+        try:
+            return self._whole_statement() and True
+        except PolicyError:
+            return False
+        finally:
+            self.position, self._reached = start, self.position
+
+
+def in_turn(*actions: Action) -> Action:
+    return lambda: [action() for action in actions]
+
+
+@lru_cache(maxsize=1024)
+def _is_near_any(name: str, known: tuple[str, ...]) -> bool:
+    return any(_is_near(meant, name, 0.9) for meant in known)
+
+
+def _is_near(meant: str, written: str, least: float) -> bool:
+    matcher = SequenceMatcher(None, meant, written[:100])
+    return matcher.real_quick_ratio() >= least and matcher.quick_ratio() >= least and matcher.ratio() >= least

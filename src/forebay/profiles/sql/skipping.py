@@ -1,0 +1,129 @@
+"""Text that a script is about to skip, and the check that no workload management is hidden in it."""
+
+import re
+from typing import NamedTuple
+
+from forebay.profiles.sql.reader import LineError
+from forebay.profiles.sql.tokens import Kind, Token
+from forebay.profiles.sql.words import CONNECTIVES, DYNAMIC, PRIVILEGES, QUERIES, ROUTINES, STARTERS
+
+ANY = "name"  # stands for one among a statement's first words
+
+
+class Vocabulary(NamedTuple):
+    """The words that only a system's workload management uses. The patterns match whole names, in lower case."""
+
+    heads: tuple[tuple[str, ...], ...]  # the first words of its statements
+    settings: str
+    procedures: str = "(?!)"
+
+    def has(self, name: str) -> bool:
+        return re.fullmatch(f"{self.settings}|{self.procedures}", name) is not None
+
+    def occurs_in(self, text: str) -> bool:
+        text = " ".join(text.lower().split())
+        if any(re.search(" ".join(head).lower().replace(ANY, "[^ ]{1,130}"), text) for head in self.heads):
+            return True
+        return any(self.has(match[0]) for match in re.finditer(r"\b\w{8,100}\b(?= ?(?:[=('@]|to\b|n'))", text))
+
+
+class Skipped:
+    """One statement or stretch of prose, which grows a token at a time."""
+
+    def __init__(self, first: Token) -> None:
+        self.tokens: list[Token] = []
+        self.leader = first.key
+        self.is_sql = first.key in STARTERS or first.key == "WITH"
+        self.line_leader = ""  # the first word of the latest line
+        self.depth = 0
+        self._open_cases = 0
+        self._lacks_rows = first.key in ("INSERT", "WITH")
+        self.add(first)
+
+    @property
+    def is_sql_line(self) -> bool:
+        return self.line_leader in STARTERS or (self.is_sql and self.tokens[-1].kind is not Kind.WORD)
+
+    def add(self, token: Token) -> None:
+        if token.key == "CASE" and self.is_sql:
+            self._open_cases += 1
+        elif token.key == "END" and self._open_cases:
+            self._open_cases -= 1
+        elif token.key in ("SELECT", "VALUES") and not self.depth:
+            self._lacks_rows = False
+        self.tokens.append(token)
+        self.depth = max(0, self.depth + (token.key == "(") - (token.key == ")"))
+        if token.starts_line:
+            self.line_leader = ""
+        if token.kind is Kind.WORD and not self.line_leader:
+            self.line_leader = token.key
+
+    def owns(self, token: Token) -> bool:
+        """Whether a word that could start or end a statement is one that this one still expects."""
+        if token.key == "SET":
+            return self._update_before(len(self.tokens)) is not None
+        return self._lacks_rows if token.key == "SELECT" else token.key in ("END", "ELSE") and self._open_cases > 0
+
+    def defines_routine(self) -> bool:
+        return self.leader in ("CREATE", "ALTER") and any(token.key in ROUTINES for token in self._header())
+
+    def title(self) -> str:
+        """Its first words. What follows them may be a password."""
+        words: list[str] = []
+        for token in self.tokens[:3]:
+            if token.kind is not Kind.WORD or (words and token.starts_line):
+                break
+            words.append(token.text[:40])
+        return repr(" ".join(words) + (" ..." if len(words) < len(self.tokens) else "")) if words else "some text"
+
+    def check(self, vocabulary: Vocabulary) -> None:
+        if self.leader in PRIVILEGES and not any(token.starts_line for token in self.tokens[1:]):
+            return
+        runs_text = self.leader in DYNAMIC or self.defines_routine()
+        for index, token in enumerate(self.tokens):
+            before = self.tokens[index - 1] if index else token
+            if token.kind in (Kind.TEXT, Kind.NAME) and (runs_text or not self._is_operand(before)):
+                if vocabulary.occurs_in(token.text):
+                    cause = "a string is never run" if runs_text else "a quote seems to be left open"
+                    raise _error(token, f"workload management is inside quotes, and {cause}; write it as a statement")
+            elif index > 1 and self.tokens[index - 2].key == "SET_CONFIG" and vocabulary.has(token.text.lower()):
+                raise _error(token, f"set_config is not evaluated; write SET {token.text} = ...")
+            if token.kind in (Kind.WORD, Kind.NAME) and index + 1 < len(self.tokens):
+                self._check_word(index, vocabulary)
+
+    def _check_word(self, index: int, vocabulary: Vocabulary) -> None:
+        token, after = self.tokens[index], self.tokens[index + 1]
+        name, before = token.text.lower()[:100], self.tokens[index - 1].key if index else ""
+        if after.key in ("=", ":", "TO") and re.fullmatch(vocabulary.settings, name):
+            is_column = self.leader in QUERIES and (before in CONNECTIVES or before == "." or self._is_updated(index))
+            if not is_column:
+                raise _error(token, f"{token.text} is set in a statement that is not understood; check its first words")
+        is_called = (after.key == "(" or after.kind is Kind.TEXT) and self.leader not in PRIVILEGES
+        if is_called and re.fullmatch(vocabulary.procedures, name):
+            raise _error(token, f"{token.text} is called by a statement that is not understood; check its start")
+
+    def _update_before(self, index: int) -> Token | None:
+        """The UPDATE that a SET at this index would belong to: there is no more than a table and an alias between."""
+        near = self.tokens[max(0, index - 8) : index] if self.leader in QUERIES else []
+        updates = [at for at, token in enumerate(near) if token.key == "UPDATE"]
+        keys = [token.key for token in near[updates[-1] + 1 :]] if updates else []
+        names = len(keys) - 2 * keys.count(".") - keys.count("AS")
+        return near[updates[-1]] if updates and names <= 2 and not {"SET", "STATISTICS"} & {*keys} else None
+
+    def _is_updated(self, index: int) -> bool:
+        """Whether a column is set here. "Update the limits" on the line above may as well be prose."""
+        update = self._update_before(index - 1) if self.tokens[index - 1].key == "SET" else None
+        return update is not None and not (update.text.istitle() and self.tokens[index - 1].starts_line)
+
+    def _is_operand(self, before: Token) -> bool:
+        """Whether a string after this token is one that SQL could have there."""
+        return self.is_sql and (before.kind is Kind.MARK or before.key in QUERIES | CONNECTIVES | {"IS", "LIKE"})
+
+    def _header(self) -> list[Token]:
+        """The words that may say what is created."""
+        keys = [token.key for token in self.tokens[:12]]
+        return self.tokens[: 12 if "DEFINER" in keys else 4 if keys[1:2] == ["OR"] else 2]
+
+
+def _error(token: Token, message: str) -> LineError:
+    return LineError(f"line {token.line}: {message}")

@@ -1,0 +1,150 @@
+"""Transact-SQL's batches, blocks and conditions."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from forebay.profiles.sql.script import Script
+from forebay.profiles.sql.skipping import Skipped
+from forebay.profiles.sql.tokens import MAX_NESTING, Dialect, Kind
+from forebay.profiles.sql.words import STARTERS
+
+
+class TsqlScript(Script):
+    def __init__(self, sql: str, in_own_session: bool) -> None:
+        super().__init__(sql, Dialect.TSQL, in_own_session)
+        self._depth = 0
+
+    @abstractmethod
+    def catalog(self, view: str) -> Collection[str] | None:
+        """The names in a system view, case-folded. None if it is not one about workload management."""
+
+    def step(self) -> None:
+        self.line = self.peek().line
+        if self._at_go():
+            self.position += 1 + (self.peek(1).kind is Kind.NUMBER and not self.peek(1).starts_line)
+            self.barrier = ""
+        elif self._at_condition():
+            self._conditional()
+        elif self._at_block():
+            self._block()
+        else:
+            super().step()
+
+    def at_boundary(self) -> bool:
+        closes = self._depth > 0 and self.peek().key in ("END", "ELSE")
+        return closes or self._at_go() or self._at_condition() or self._at_block()
+
+    def skipped(self, skipped: Skipped) -> None:
+        super().skipped(skipped)
+        if skipped.defines_routine():
+            self.barrier = "in the body of a procedure, which lasts until GO"
+        elif self.is_taken and skipped.leader in ("RETURN", "GOTO") and len(skipped.tokens) <= 2:
+            self.barrier = f"after {skipped.leader}, which is not followed"
+
+    def _at_go(self) -> bool:
+        after = self.peek(2 if self.peek(1).kind is Kind.NUMBER and not self.peek(1).starts_line else 1)
+        is_first = self.peek().starts_line or self.peek(-1).key == ";"
+        return self.at("GO") and is_first and (after.starts_line or after.key == ";")
+
+    def _at_condition(self) -> bool:
+        """Prose may start with "If" too."""
+        if self.peek().key not in ("IF", "WHILE"):
+            return False
+        first = 2 if self.peek(1).key == "NOT" else 1
+        token = self.peek(first)
+        return token.key in ("(", "@") or token.kind is Kind.NUMBER or self.peek(first + 1).key == "("
+
+    def _at_block(self) -> bool:
+        after = self.peek(1)
+        is_first = after.starts_line or after.key in STARTERS or after.key in (";", "TRY", "CATCH", "IF", "WHILE")
+        is_prose = not self.peek().starts_line and self._depth == 0 and after.key not in STARTERS | {"TRY", "CATCH"}
+        return self.at("BEGIN") and is_first and not is_prose
+
+    def _block(self) -> None:
+        begin = self.next()
+        kind = self.take_any("TRY", "CATCH")
+        with self._inside(True, "in a CATCH block" if kind == "CATCH" else ""):
+            while not self.take("END"):
+                if self.peek().kind is Kind.END or self._at_go():
+                    raise self.error("BEGIN has no END", begin)
+                self.step()
+        if kind:
+            self.expect(kind)
+
+    def _conditional(self) -> None:
+        start = self.peek()
+        holds, is_assumed = self._condition()
+        barrier = f"under the condition of line {start.line}, which is not evaluated" if holds is None else ""
+        applied = self.applied
+        self._branch(holds is not False, barrier)
+        if is_assumed and self.applied > applied:
+            self.notice("NOT EXISTS is taken as true: that part of the catalog is not modelled", line=start.line)
+        while self.take(";"):
+            pass
+        if self.take("ELSE"):
+            self._branch(holds is not True, barrier)
+
+    def _branch(self, is_taken: bool, barrier: str) -> None:
+        with self._inside(is_taken, barrier):
+            self.step()
+
+    @contextmanager
+    def _inside(self, is_taken: bool, barrier: str) -> Iterator[None]:
+        if self._depth == MAX_NESTING:
+            raise self.error(f"IF and BEGIN are nested more than {MAX_NESTING} deep")
+        was_taken, outer = self.is_taken, self.barrier
+        self.is_taken, self.barrier, self._depth = was_taken and is_taken, outer or barrier, self._depth + 1
+        yield
+        self.is_taken, self._depth = was_taken, self._depth - 1
+        if self.barrier == barrier:
+            self.barrier = outer
+
+    def _condition(self) -> tuple[bool | None, bool]:
+        """Whether it holds, or None if that is not known; and whether that was assumed."""
+        is_if, start = self.next().key == "IF", self.position
+        is_negated, brackets = False, 0
+        while opener := self.take_any("NOT", "("):
+            is_negated, brackets = is_negated != (opener == "NOT"), brackets + (opener == "(")
+        view, name = self._exists() if is_if else ("", None)
+        if view and self.take(*")" * brackets) and self.peek().key not in ("AND", "OR"):
+            names = self.catalog(view)
+            if names is None and is_negated:
+                return True, True
+            if names is not None and name is not None:
+                return (name.casefold() in names if name else bool(names)) != is_negated, False
+        self.position = start
+        while self.peek().kind is not Kind.END and self.peek().key not in STARTERS | {"IF", "WHILE", ";"}:
+            self._pass_brackets()
+        return None, False
+
+    def _exists(self) -> tuple[str, str | None]:
+        """`EXISTS (SELECT ... FROM view WHERE name = '...')`. The name is "" without WHERE, and None with another."""
+        if not self.at("EXISTS", "(", "SELECT"):
+            return "", None
+        self.next()
+        start = self.position
+        self._pass_brackets()
+        end, self.position = self.position, start
+        while self.position < end and not self.take("FROM"):
+            if self.next().key == "COUNT":  # has a row whatever it counts
+                self.position = end
+        view, name = self.routine() if self.position < end else "", ""
+        if self.peek().key != "WHERE" and self.position < end - 1:
+            self.take("AS")
+            self.next()
+        if self.take("WHERE"):
+            is_plain = self.routine() == "name" and self.take("=") and self.peek().kind is Kind.TEXT
+            name = self.next().text if is_plain else ""
+        is_understood, self.position = self.position == end - 1 and self.peek(-1).key != "=", end
+        return view, name if is_understood else None
+
+    def _pass_brackets(self) -> None:
+        """Moves past one token, or a whole bracket."""
+        start = self.next()
+        depth = int(start.key == "(")
+        while depth:
+            if self.peek().kind is Kind.END:
+                raise self.error("'(' is never closed", start)
+            key = self.next().key
+            depth += (key == "(") - (key == ")")

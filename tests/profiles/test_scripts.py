@@ -1,0 +1,282 @@
+"""Scripts as people write them, in every dialect: what is applied, what is skipped and what is refused."""
+
+import pickle
+import random
+import re
+import subprocess
+import sys
+
+import pytest
+
+from forebay import InputError, PolicyError, Scheduler
+from forebay.profiles import Dws, Hologres, PolarDB, Synapse
+
+OPTIONS = "(MIN_PERCENTAGE_RESOURCE = 20, CAP_PERCENTAGE_RESOURCE = 60, REQUEST_MIN_RESOURCE_GRANT_PERCENT = 5)"
+CREATE = f"CREATE WORKLOAD GROUP loads WITH {OPTIONS}"
+EXISTS = "EXISTS (SELECT * FROM sys.workload_management_workload_groups WHERE name = 'loads')"
+STATEMENTS = {
+    Synapse: [
+        CREATE,
+        "CREATE WORKLOAD CLASSIFIER c WITH (WORKLOAD_GROUP = 'loads', MEMBERNAME = 'ann', IMPORTANCE = HIGH)",
+        "EXEC sp_addrolemember 'largerc', 'bob'",
+        "ALTER ROLE staticrc20 ADD MEMBER eve",
+    ],
+    Hologres: [
+        "CALL hg_create_query_queue('q', 2, 10)",
+        "ALTER USER ann IN DATABASE db SET hg_computing_resource = 'serverless'",
+        "CALL hg_set_query_queue_property('q', 'computing_resource', 'serverless')",
+    ],
+    Dws: [
+        "CREATE RESOURCE POOL p WITH (active_statements = 3)",
+        "CREATE USER ann RESOURCE POOL 'p' PASSWORD 'x'",
+        "SET max_active_statements = 7",
+        "ALTER NODE GROUP v3_logical RENAME TO main",
+    ],
+    PolarDB: ["SET GLOBAL max_parallel_degree = 4", "SET GLOBAL parallel_degree_policy = 'TYPICAL'"],
+}
+OTHERS = [
+    "GRANT SELECT, ALTER ON sales TO ann",
+    "SELECT a,\n  b\nFROM t\nWHERE c = 'it''s; fine'\nUNION ALL\nSELECT 1, 2",
+    "INSERT INTO t (a)\nSELECT 'DROP WORKLOAD GROUP loads; SET max_parallel_degree = 1; CALL hg_drop_query_queue(1)'",
+    "UPDATE t\nSET max_active_statements = 1, max_parallel_degree = 2,\nimportance = 3\nWHERE hg_computing_resource=4",
+    "CREATE TABLE t (\n  importance int,\n  note varchar(9)\n)",
+    "DROP TABLE IF EXISTS t",
+    "SELECT CASE WHEN a THEN 1\nELSE 2\nEND FROM t",
+]
+PROSE = [
+    "Now we'll set up the analysts' share (it isn't large).",
+    "If you want more, use CREATE WORKLOAD GROUP again, or create a resource pool.",
+    "Create workload groups",
+    "Step 2: the rest",
+    "Update the limits for the night shift.",
+    "Begin with the loaders, and end with the reports",
+]
+
+
+def policy_after(system, sql):
+    profile = system()
+    profile.execute(sql)
+    return profile.policy()
+
+
+def plain(system):
+    return policy_after(system, ";\n".join(STATEMENTS[system]))
+
+
+@pytest.mark.parametrize("system", STATEMENTS)
+@pytest.mark.parametrize(
+    "separator", ["\n", "\n;\n", "; ", " ", "\r\n", "\r", ";;\n\n", " -- it's done\n", "/* ; ' */\n"]
+)
+def test_separators_make_no_difference(system, separator):
+    profile = system()
+    assert profile.execute("\ufeff" + separator.join(STATEMENTS[system]) + separator) == []
+    assert profile.policy() == plain(system) != system().policy()
+
+
+@pytest.mark.parametrize("system", STATEMENTS)
+@pytest.mark.parametrize("separator", ["\n", ";\n"])
+def test_each_other_statement_is_skipped_with_one_notice_wherever_it_stands(system, separator):
+    dice = random.Random(3)
+    for _ in range(40):
+        parts = list(STATEMENTS[system])
+        for other in dice.choices(OTHERS, k=5):
+            parts.insert(dice.randint(0, len(parts)), other)
+        profile = system()
+        notices = profile.execute(separator.join(parts))
+        lines = [
+            1 + sum(part.count("\n") + 1 for part in parts[:at]) for at, part in enumerate(parts) if part in OTHERS
+        ]
+        assert [(notice.line, notice.skipped) for notice in notices] == [(line, True) for line in lines]
+        assert profile.policy() == plain(system)
+
+
+@pytest.mark.parametrize("system", STATEMENTS)
+def test_prose_and_code_fences_are_skipped(system):
+    dice = random.Random(4)
+    for _ in range(60):
+        parts = [dice.choice(["{}", "{};", "```sql\n{}\n```", "1. {}"]).format(part) for part in STATEMENTS[system]]
+        for other in dice.choices(OTHERS + PROSE * 2, k=6):
+            parts.insert(dice.randint(0, len(parts)), other)
+        assert policy_after(system, "\n".join(parts)) == plain(system), "\n".join(parts)
+
+
+@pytest.mark.parametrize("system", STATEMENTS)
+def test_a_misspelt_word_is_never_skipped_in_silence(system):
+    for at, statement in enumerate(STATEMENTS[system]):
+        for word in re.finditer(r"(?<!')\b([A-Z_]{3,}|\w+_\w+)\b", statement):
+            if word[0] == "PASSWORD":
+                continue
+            wrong = statement[: word.start() + 1] + statement[word.start() + 2 :]
+            for before in ("", "SELECT 1\n", "Some words\n"):
+                with pytest.raises(PolicyError, match=r"^line \d+: "):
+                    system().execute("\n".join([*STATEMENTS[system][:at], before + wrong]))
+                    pytest.fail(f"took {before + wrong!r}")
+
+
+@pytest.mark.parametrize("system", STATEMENTS)
+def test_damaged_scripts_give_a_policy_or_an_error_and_are_never_half_applied(system):
+    dice = random.Random(5)
+    words = re.findall(r"\w+|\S|\n", "\n".join([*STATEMENTS[system], f"IF NOT {EXISTS} BEGIN", *OTHERS[:2], "END"]))
+    for _ in range(400):
+        damaged = list(words[: dice.choice([None, dice.randrange(len(words))])])
+        for _ in range(dice.randint(0, 3)):
+            at = dice.randrange(len(damaged) + 1)
+            damaged[at : at + dice.randint(0, 2)] = dice.choices([*words, "@", "$$", "[", '"', "ELSE", "GO"], k=1)
+        profile = system()
+        try:
+            profile.execute(re.sub(r"' (\w+) '", r"'\1'", " ".join(damaged)))
+        except PolicyError as error:
+            assert re.match(r"line \d+: ", str(error))
+            assert profile.policy() == system().policy()
+        else:
+            assert Scheduler(profile.policy()).submit(0).state == "running"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "create workload group [loads] with(request_min_resource_grant_percent=5.00 cap_percentage_resource=60\n"
+        ",/* kept */ min_percentage_resource = 20 -- a fifth\n, importance = N'normal',)\nGO 1\n",
+        f"DROP WORKLOAD GROUP loads\ngo\n{CREATE}",
+        f"DROP WORKLOAD GROUP IF EXISTS other {CREATE}",
+        f"IF {EXISTS} DROP WORKLOAD GROUP loads\n{CREATE}",
+        f"{CREATE}\nIF {EXISTS}\nBEGIN\n  PRINT 'again'\n  DROP WORKLOAD GROUP LOADS;\nEND\n{CREATE}",
+        f"IF NOT {EXISTS} {CREATE}; IF NOT {EXISTS} BEGIN {CREATE} END",
+        f"IF {EXISTS} PRINT 'there'; ELSE BEGIN SELECT CASE WHEN 1 = 1 THEN 1 ELSE 0 END; {CREATE} END;",
+        f"IF NOT {EXISTS} BEGIN IF {EXISTS} DROP WORKLOAD GROUP x ELSE {CREATE} END ELSE DROP WORKLOAD GROUP y",
+        f"if not exists (select 1 from sys.[workload_management_workload_groups] g where g.name = N'LOADS') {CREATE}",
+        f"IF (NOT {EXISTS}) {CREATE}",
+        f"IF OBJECT_ID('t') IS NOT NULL DROP TABLE t\n{CREATE}",
+        f"IF NOT EXISTS (SELECT * FROM sys.sysusers WHERE name = 'u') BEGIN CREATE USER u FOR LOGIN u {CREATE} END",
+        f"BEGIN TRY DROP WORKLOAD GROUP loads END TRY BEGIN CATCH PRINT 'no' END CATCH {CREATE}",
+        f"USE dw {CREATE}",
+        f"CREATE PROCEDURE p AS BEGIN SELECT 1 END\nGO\n{CREATE}",
+        f"SELECT * FROM sys.workload_management_workload_groups\nWHERE min_percentage_resource = 5\n{CREATE}",
+        f"{CREATE} -- DROP WORKLOAD GROUP loads\n/* DROP WORKLOAD GROUP loads /* nested */ */",
+        f"{CREATE} EXEC sp_addrolemember 'db_datareader', 'ann'; EXEC sp_set_session_context 'tenant', 5",
+    ],
+)
+def test_forms_of_transact_sql(sql):
+    assert policy_after(Synapse, sql) == policy_after(Synapse, CREATE)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "EXECUTE sys.sp_addrolemember @membername = N'ann', @rolename = 'LargeRC'",
+        "sp_addrolemember largerc, [ann]",
+        'ALTER ROLE [largerc] ADD MEMBER "Ann"',
+    ],
+)
+def test_forms_of_membership(sql):
+    assert Scheduler(policy_after(Synapse, sql)).submit(0, user="ann").group == "largerc"
+
+
+@pytest.mark.parametrize(
+    "name", ["group", "select", "GO", "if", "a]b", "x'; DROP WORKLOAD GROUP y --", "{0} %s", "данные"]
+)
+def test_any_name_stays_a_name(name):
+    for written in [f"[{name.replace(']', ']]')}]", *[name] * name.isalpha()]:
+        quoted = name.replace("'", "''")
+        sql = f"""CREATE WORKLOAD GROUP {written} WITH {OPTIONS}
+            CREATE WORKLOAD CLASSIFIER {written} WITH (WORKLOAD_GROUP = '{quoted}', MEMBERNAME = '{quoted}')"""
+        policy = policy_after(Synapse, sql)
+        assert Scheduler(policy.from_toml(policy.to_toml())).submit(0, user=name).group == name
+
+
+@pytest.mark.parametrize(
+    ("system", "sql", "line", "message"),
+    [
+        (Synapse, f"{CREATE}\n\nDROP WORKLOAD GROUP load", 3, "did you mean 'loads'"),
+        (Synapse, "CREATE WORKLOAD GROUP g WITH (\nIMPORTANCE = HIGH,\nCAP = 5)", 3, "unknown option CAP"),
+        (Synapse, "CREATE WORKLOAD GROUP g WITH (\nIMPORTANCE = \nCAP_PERCENTAGE_RESOURCE = 5)", 3, "has no value"),
+        (Synapse, f"{CREATE[:-1]}\n;", 2, r"expected an option or '\)'"),
+        (Synapse, f"{CREATE}\nIMPORTANCE = HIGH", 2, "IMPORTANCE is set in a statement that is not understood"),
+        (Synapse, "CREATE WORKLOAD CLASSIFIER c WITH (MEMBERNAME = \u2018a\u2019)", 1, "typographic quotes"),
+        (Synapse, f"{CREATE}\nLater you can drop workload group loads", 2, "prose and a statement share this line"),
+        (Synapse, f"SELECT 1\nPRINT 'open\n{CREATE}", 2, "never closed"),
+        (Synapse, f"Since the '90s\n{CREATE}\nand the '80s", 1, "left open"),
+        (Synapse, f"\nEXEC('{CREATE}')", 2, "a string is never run"),
+        (Synapse, "DECLARE @s varchar(99) = 'DROP WORKLOAD GROUP ' + @name\nEXEC(@s)", 1, "a string is never run"),
+        (Synapse, f"IF @go = 1\n{CREATE}", 2, "condition of line 1, which is not evaluated"),
+        (Synapse, f"IF {EXISTS} OR 1 = 1 BEGIN\n{CREATE} END", 2, "not evaluated"),
+        (Synapse, f"IF NOT {EXISTS[:-1]} AND importance = 'low')\n{CREATE}", 2, "not evaluated"),
+        (Synapse, f"IF NOT {EXISTS}\nBEGIN\n{CREATE}", 2, "BEGIN has no END"),
+        (Synapse, f"CREATE PROC p AS\n{CREATE}", 2, "body of a procedure"),
+        (Synapse, f"IF NOT {EXISTS} RETURN\n{CREATE}", 2, "after RETURN"),
+        (Synapse, CREATE.encode("utf-16-le").decode("utf-8"), 1, "UTF-16"),
+        (Synapse, "SELECT " + "(" * 101, 1, "nested more than 100 deep"),
+        (Synapse, "BEGIN\n" * 101, 101, "nested more than 100 deep"),
+        (Synapse, f"IF {EXISTS} " * 5000, 1, "nested more than 100 deep"),
+        (Dws, "Update the limits\nSET max_active_statements = 1", 2, "not understood"),
+        (Hologres, "DO $$ BEGIN CALL hg_create_query_queue('q'); END $$", 1, "a string is never run"),
+        (Hologres, "SELECT hg_create_query_queue('q')", 1, "called by a statement that is not understood"),
+        (Hologres, "SELECT set_config('hg_computing_resource', 'serverless', false)", 1, "write SET"),
+        (Hologres, "BEGIN;\nCALL hg_create_query_queue('q');\nROLLBACK;", 3, "rollback"),
+        (Hologres, "CALL hg_create_query_queue('q', max_concurrency => 1)", 1, "by position"),
+        (PolarDB, "DELIMITER //\nCREATE PROCEDURE p() BEGIN\nSET GLOBAL max_parallel_degree = 1;\nEND//", 3, "routine"),
+    ],
+)
+def test_what_cannot_be_read_or_followed_is_refused_with_its_line(system, sql, line, message):
+    with pytest.raises(PolicyError, match=rf"^line {line}: .*{message}") as raised:
+        system().execute(sql)
+    assert type(raised.value) is PolicyError
+
+
+def test_a_query_about_the_system_is_skipped():
+    [notice] = Hologres().execute(
+        "SELECT * FROM hologres.hg_estimate_adaptive_serverless_computing($$SET hg_computing_resource = 'local';$$);"
+    )
+    assert notice.skipped
+
+
+def test_a_notice_names_the_statement_and_never_its_password():
+    notices = Synapse().execute("USE master\nCREATE LOGIN ann WITH PASSWORD = 'hunter2'\n'hunter2'; 'hunter2'")
+    assert notices == [
+        "line 1: skipped 'USE master', which is not about workload management",
+        "line 2: skipped 'CREATE LOGIN ann ...', which is not about workload management",
+        "line 3: skipped some text, which is not about workload management",
+    ]
+    copy = pickle.loads(pickle.dumps(notices[1]))
+    assert (copy, copy.line, copy.skipped) == (notices[1], 2, True)
+
+
+def test_a_script_s_own_session_settings_are_kept_and_pointed_out():
+    hologres = Hologres()
+    [notice] = hologres.execute("SET hg_computing_resource = 'serverless'")
+    assert (notice.skipped, "own_session" in notice) == (False, True)
+    assert hologres.own_session.keywords() == {"send_to": "serverless"}
+    assert hologres.policy() == Hologres().policy()
+
+
+@pytest.mark.parametrize("system", STATEMENTS)
+def test_arguments_of_the_wrong_kind_are_refused(system):
+    with pytest.raises(PolicyError, match="at most 4,000,000 characters"):
+        system().execute(" " * 4_000_001)
+    with pytest.raises(InputError, match="expected a script as text, got bytes"):
+        system().execute(b"SELECT 1")
+    with pytest.raises(InputError, match="expected a Scheduler"):
+        system().apply(system().policy(), 0)
+    for value in (0, float("nan"), 10**5000, [], True):
+        with pytest.raises(PolicyError):
+            system(value)
+
+
+def test_a_view_names_a_source_that_is_not_one():
+    with pytest.raises(InputError, match="expected a Scheduler, a replay's Result or tickets, got str"):
+        Synapse().groups("loads")
+
+
+def test_only_execute_needs_sqlglot():
+    code = """if True:
+        import sys, forebay
+        sys.modules["sqlglot"] = None
+        from forebay.profiles import Synapse
+        print(Synapse().policy())
+        try:
+            Synapse().execute("SELECT 1")
+        except forebay.ForebayError as error:
+            print(isinstance(error, ImportError), error)
+    """
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert re.fullmatch(r"<Policy: .*>\nTrue execute needs sqlglot: pip install .*\n", printed)
