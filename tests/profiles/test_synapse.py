@@ -423,6 +423,24 @@ def test_scaling_cancels_queries_and_resets_counters():
     assert synapse.apply(scheduler, 4) == []
 
 
+def test_a_level_that_was_set_before_the_scheduler_was_made_cancels_nothing():
+    synapse = Synapse()
+    synapse.execute("CREATE DATABASE dw (EDITION = 'datawarehouse', SERVICE_OBJECTIVE = 'DW100c')")
+    scheduler = Scheduler(synapse.policy())
+    tickets = [scheduler.submit(0) for _ in range(5)]
+    synapse.add_role_member("largerc", "ann")
+    assert synapse.apply(scheduler, 1) == []
+    assert [ticket.state for ticket in tickets] == ["running"] * 4 + ["queued"]
+
+
+def test_scaling_between_levels_with_the_same_limits_cancels_queries_too():
+    synapse, scheduler = start("DW1000c")
+    ticket = scheduler.submit(0)
+    synapse.scale("DW1500c")
+    synapse.apply(scheduler, 1)
+    assert ticket.state == "stopping"
+
+
 def test_a_paused_pool_runs_nothing_and_costs_nothing():
     synapse, scheduler = start("DW1000c", price=1.5)
     running, ticket = synapse.policy(), scheduler.submit(0)

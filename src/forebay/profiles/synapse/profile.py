@@ -49,7 +49,8 @@ class Synapse(Profile):
         self._groups: dict[str, WorkloadGroup] = {}  # these three by names with their case folded
         self._classifiers: dict[str, Classifier] = {}
         self._memberships: dict[tuple[str, str], None] = {}  # a role and a member
-        self._is_paused = self._owes_restart = False
+        self._is_paused = False
+        self._outdated: list[Pool] = []  # the SQL pool before each scaling or pause since the last `apply`
         self._counted_from = -inf
         self.own_session = self.session()
 
@@ -171,13 +172,15 @@ class Synapse(Profile):
         if not found.running and (self._groups or self._classifiers):
             raise PolicyError(f"{found.name} is of the first generation, which has no workload groups; drop them first")
         resize = self._distributions.resize(found.nodes)
-        self._owes_restart |= found != self._level
+        if found != self._level:
+            self._outdate()
         self._level, self._distributions = found, resize.after
         return resize
 
     def pause(self) -> None:
         """Releases the compute nodes: nothing runs, waits or is billed. `apply` then cancels all queries."""
-        self._owes_restart |= not self._is_paused
+        if not self._is_paused:
+            self._outdate()
         self._is_paused = True
 
     def resume(self) -> None:
@@ -187,26 +190,11 @@ class Synapse(Profile):
         return SynapseSession(self, user, roles)
 
     def policy(self) -> Policy:
-        price = None if self._price is None else Price(per_hour=self._price * self._level.dwu / 100)
-        common: dict[str, Any] = {"grant_factor": 0, "max_queued": MAX_QUEUED if self._level.running else None}
-        if self._is_paused:
-            common |= {"plan": Plan(windows=(), at_close="stop"), "max_queued": 0}
         if not self._level.running:
-            return Policy(pools={SQL_POOL: Pool(price=price, **common)})
-        order: dict[str, Any] = {"order": "fit", "patience": inf, "lookahead": MAX_QUEUED}
-        pools = {
-            SQL_POOL: Pool(
-                capacity=WHOLE,
-                slots=self._level.running,
-                price=price,
-                **common,
-                **order if self._order == "fit" else {},
-            ),
-            SPARE: Pool(slots=1, max_grant=0, **common),
-        }
+            return Policy(pools=self._pools())
         groups, effective = self._all_groups(), self._effective()
         return Policy(
-            pools=pools,
+            pools=self._pools(),
             groups={group.name: _group(group, effective[key]) for key, group in groups.items()},
             rules=list(self._rule_writer().rules(list(self._classifiers.values()))),
             default_group="smallrc",
@@ -268,8 +256,11 @@ class Synapse(Profile):
         return split_cpu(claims)
 
     def _apply(self, policy: Policy, scheduler: Scheduler, now: float) -> list[Ticket]:
-        if not self._owes_restart:
-            return super()._apply(policy, scheduler, now)
+        """A scheduler that already has the new level, having been made or reconfigured since, keeps its work."""
+        if scheduler.policy.pools.get(SQL_POOL) not in self._outdated:
+            scheduler.reconfigure(policy, now)
+            self._outdated = []
+            return []
         pools = list(scheduler.policy.pools)
         for pool in pools:
             scheduler.pause(pool, now)
@@ -277,8 +268,25 @@ class Synapse(Profile):
         for pool in pools:
             scheduler.resume(pool, now)
         scheduler.reconfigure(policy, now)
-        self._owes_restart, self._counted_from = False, scheduler.snapshot().now
+        self._outdated, self._counted_from = [], scheduler.snapshot().now
         return cancelled
+
+    def _outdate(self) -> None:
+        if (pool := Policy(pools=self._pools()).pools[SQL_POOL]) not in self._outdated:
+            self._outdated.append(pool)
+
+    def _pools(self) -> dict[str, Pool]:
+        price = None if self._price is None else Price(per_hour=self._price * self._level.dwu / 100)
+        common: dict[str, Any] = {"grant_factor": 0, "max_queued": MAX_QUEUED if self._level.running else None}
+        if self._is_paused:
+            common |= {"plan": Plan(windows=(), at_close="stop"), "max_queued": 0}
+        if not self._level.running:
+            return {SQL_POOL: Pool(price=price, **common)}
+        fit: dict[str, Any] = {"order": "fit", "patience": inf, "lookahead": MAX_QUEUED} if self._order == "fit" else {}
+        return {
+            SQL_POOL: Pool(capacity=WHOLE, slots=self._level.running, price=price, **common, **fit),
+            SPARE: Pool(slots=1, max_grant=0, **common),
+        }
 
     def _create_group(self, name: str, options: Mapping[str, Any]) -> None:
         self._need_second_generation()
