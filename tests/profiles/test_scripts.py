@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import sys
+from fractions import Fraction
 
 import pytest
 
@@ -257,7 +258,7 @@ def test_arguments_of_the_wrong_kind_are_refused(system):
         system().execute(b"SELECT 1")
     with pytest.raises(InputError, match="expected a Scheduler"):
         system().apply(system().policy(), 0)
-    for value in (0, float("nan"), 10**5000, [], True):
+    for value in (0, float("nan"), 10**5000, Fraction(10**400, 3), [], True):
         with pytest.raises(PolicyError):
             system(value)
 
@@ -280,3 +281,27 @@ def test_only_execute_needs_sqlglot():
     """
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert re.fullmatch(r"<Policy: .*>\nTrue execute needs sqlglot: pip install .*\n", printed)
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda: Hologres().session(["ann"]), "user"),
+        (lambda: Hologres().session("ann", 5), "database"),
+        (lambda: Dws().session(b"ann"), "user"),
+        (lambda: Dws().session().keywords(1), "kind"),
+        (lambda: PolarDB().session(name=1), "name"),
+        (lambda: Synapse().session("ann", ["loaders", 1]), "roles"),
+        (lambda: Synapse().session().keywords(1), "label"),
+    ],
+)
+def test_a_session_s_attributes_must_be_text(call, name):
+    with pytest.raises(InputError, match=f"^{name}: expected text"):
+        call()
+
+
+def test_a_mend_is_a_sentence_of_its_own():
+    with pytest.raises(PolicyError, match=r"did you mean 'v3_logical'\? Add it"):
+        Dws().resize("v3_logicl", 3)
+    with pytest.raises(PolicyError, match=r"'\. Create it"):
+        Synapse().create_classifier("c", workload_group="zzz", membername="ann")

@@ -70,6 +70,14 @@ def given(**keywords: Any) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if value is not None}
 
 
+def attributes(**texts: object) -> dict[str, Any]:
+    """Those of a request's attributes that are given, each of which is text."""
+    for name, value in texts.items():
+        if not isinstance(value, str | None):
+            raise InputTypeError(f"{name}: expected text, got {type(value).__name__}")
+    return given(**texts)
+
+
 @contextmanager
 def _undone_on_error(owner: object) -> Iterator[None]:
     saved = {name: value.copy() if isinstance(value, dict | list) else value for name, value in vars(owner).items()}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
-from numbers import Integral, Real
+from numbers import Rational, Real
 from typing import Any, NamedTuple, TypeVar
 
 from forebay.errors import PolicyError, suggest
@@ -68,7 +68,8 @@ def new_name(noun: str, value: object, taken: Collection[str]) -> str:
 
 def find(noun: str, name: object, known: Mapping[str, Found], mend: str = "") -> Found:
     if text(noun, name) not in known:
-        raise NotFound(f"unknown {noun} {name!r}{suggest(name, known)}{mend}")
+        message = f"unknown {noun} {name!r}{suggest(name, known)}"
+        raise NotFound(f"{message}{'' if message.endswith('?') else '.'} {mend}" if mend else message)
     return known[str(name)]
 
 
@@ -120,8 +121,8 @@ def with_defaults(values: Mapping[str, Any], settings: Mapping[str, Setting]) ->
 def _exact(value: object) -> Fraction | None:
     if isinstance(value, bool):
         return None
-    if isinstance(value, Integral):
-        return Fraction(int(value))
+    if isinstance(value, Rational):
+        return Fraction(int(value.numerator), int(value.denominator))
     if isinstance(value, Real):
         value = repr(float(value))
     if isinstance(value, str | Decimal) and NUMBER.fullmatch(digits := str(value).strip()):

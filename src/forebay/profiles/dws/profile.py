@@ -6,7 +6,7 @@ from typing import Any
 from forebay.errors import InputError, InputTypeError, PolicyError
 from forebay.policy import Plan, Policy, Pool, Window
 from forebay.profiles import values
-from forebay.profiles.base import Profile, Session, given
+from forebay.profiles.base import Profile, Session, attributes, given
 from forebay.profiles.dws.cluster import (
     BLOCKS,
     DEFAULT_POOL,
@@ -26,7 +26,7 @@ from forebay.scheduler import Scheduler
 
 MAX_WAREHOUSES = 1000
 MAX_RESOURCE_POOLS = 10_000
-ADD_IT = ". Add it first, with Dws(primaries=...), add_primary or add_plan"
+ADD_IT = "Add it first, with Dws(primaries=...), add_primary or add_plan"
 
 
 class Dws(Profile):
@@ -182,7 +182,7 @@ class Dws(Profile):
         self._values = values.assign(self._values, SETTINGS, name, value)
 
     def session(self, user: str | None = None) -> "DwsSession":
-        return DwsSession(self, user)
+        return DwsSession(self, attributes(user=user).get("user"))
 
     def policy(self) -> Policy:
         return self._cluster().policy()
@@ -238,8 +238,10 @@ class Dws(Profile):
 
     def _rename_references(self, old: str, new: str | None) -> None:
         def rename(records: dict[str, Any], *fields: str) -> None:
-            for key, record in records.items():
-                records[key] = record._replace(**{field: new for field in fields if getattr(record, field) == old})
+            for field in fields:
+                for key, record in records.items():
+                    if getattr(record, field) == old:
+                        records[key] = record._replace(**{field: new})
 
         rename(self._warehouses, "parent")
         rename(self._resource_pools, "nodegroup")
@@ -262,6 +264,7 @@ class DwsSession(Session):
 
     def keywords(self, kind: str | None = None, *, tables: str = "v3", block: str | None = None) -> dict[str, Any]:
         """For a statement of this `kind`, on "v3", "foreign" or "v2" `tables`, in a "transaction" or "procedure"."""
+        attributes(kind=kind, tables=tables, block=block)
         for label, value, choices in (("tables", tables, TABLES), ("block", block, (None, *BLOCKS))):
             if value not in choices:
                 raise InputError(f"{label}: expected {' or '.join(map(repr, choices))}, got {value!r}")

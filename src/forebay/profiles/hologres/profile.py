@@ -10,7 +10,7 @@ from forebay.bounds import MAX_ENTRIES
 from forebay.errors import InputError, PolicyError
 from forebay.policy import Budget, Divert, Plan, Policy, Pool, Price, times
 from forebay.profiles import values
-from forebay.profiles.base import Profile, Session, cancel_waiters, given
+from forebay.profiles.base import Profile, Session, attributes, cancel_waiters, given
 from forebay.profiles.history import History, Source
 from forebay.profiles.hologres import queues, settings, views
 from forebay.profiles.hologres.queues import DEFAULT_QUEUE, PROPERTIES, Classifier, QueueKey
@@ -158,7 +158,7 @@ class Hologres(Profile):
     ) -> "HologresSession":
         if warehouse is not None:
             look_up(warehouse, self._warehouses, "warehouse")
-        return HologresSession(self, given(user=user, database=database, application=application), warehouse)
+        return HologresSession(self, attributes(user=user, database=database, application=application), warehouse)
 
     def policy(self) -> Policy:
         serverless = Pool(
@@ -230,7 +230,7 @@ class Hologres(Profile):
         if warehouse is None:
             warehouse = next(iter(self._warehouses), None)
         else:
-            mend = "" if self._warehouses else ". Give their sizes: Hologres(..., warehouses={'name': cus})"
+            mend = "" if self._warehouses else "Give their sizes: Hologres(..., warehouses={'name': cus})"
             values.find("warehouse", warehouse, self._warehouses, mend)
         return {key.name: key for key in self._queues if key.warehouse == warehouse}
 

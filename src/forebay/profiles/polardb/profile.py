@@ -5,10 +5,10 @@ from math import inf
 from typing import Any
 
 from forebay.bounds import MAX_LIST
-from forebay.errors import InputError, InputTypeError, PolicyError
+from forebay.errors import InputError, PolicyError
 from forebay.policy import Divert, Node, Policy, Pool, Rule, Size
 from forebay.profiles import values
-from forebay.profiles.base import Profile, Session, given
+from forebay.profiles.base import Profile, Session, attributes, given
 from forebay.profiles.history import History, Source
 from forebay.profiles.notice import Notice
 from forebay.profiles.polardb import variables
@@ -43,8 +43,7 @@ class PolarDB(Profile):
         """A connection to `node`. Its `name` is its requests' `context`, by which its counters are found."""
         if node is not None:
             look_up(node, self._nodes, "node")
-        if not isinstance(name, str | None):
-            raise InputTypeError(f"name: expected text, got {type(name).__name__}")
+        attributes(name=name)
         self._sessions += 1
         return PolarDBSession(self, node, name or f"session{self._sessions}")
 

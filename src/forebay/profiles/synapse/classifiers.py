@@ -38,7 +38,7 @@ def read_classifier(name: str, options: Mapping[str, Any], groups: Mapping[str, 
     key = values["workload_group"].casefold()
     if key not in groups:
         names = {group.name: group for group in groups.values()}
-        find("workload group", values["workload_group"], names, " Create it before its classifiers")
+        find("workload group", values["workload_group"], names, "Create it before its classifiers")
     if "importance" in values:
         values["importance"] = choice("IMPORTANCE", values["importance"], PRIORITIES)
     ends = [times.time_of_day(values[option], option.upper()) for option in OPTIONS[4:6] if option in values]

@@ -1,6 +1,6 @@
 """`Synapse`: a dedicated SQL pool's configuration, its policy and its views."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from math import inf
 from typing import Any
 
@@ -10,7 +10,7 @@ from forebay._kernel import Ticket
 from forebay.errors import InputTypeError, PolicyError
 from forebay.policy import Group, Plan, Policy, Pool, Price
 from forebay.profiles import values
-from forebay.profiles.base import Profile, Session, cancel_waiters, given
+from forebay.profiles.base import Profile, Session, attributes, cancel_waiters, given
 from forebay.profiles.history import History, Source
 from forebay.profiles.notice import Notice
 from forebay.profiles.synapse.classifiers import Classifier, RuleWriter, read_classifier
@@ -187,6 +187,9 @@ class Synapse(Profile):
         self._is_paused = False
 
     def session(self, user: str | None = None, roles: Collection[str] | str | None = None) -> "SynapseSession":
+        attributes(user=user)
+        for role in roles if isinstance(roles, list | tuple | Set) else [roles]:
+            attributes(roles=role)
         return SynapseSession(self, user, roles)
 
     def policy(self) -> Policy:
@@ -346,7 +349,7 @@ class SynapseSession(Session):
 
     def keywords(self, label: str | None = None) -> dict[str, Any]:
         """`label` is the statement's `OPTION (LABEL = ...)`."""
-        return given(user=self._user, roles=self._roles, context=self.context, label=label)
+        return given(user=self._user, roles=self._roles) | attributes(context=self.context, label=label)
 
     def _run(self, sql: str) -> list[Notice]:
         return SynapseScript(sql, self._profile, self).run()
