@@ -260,7 +260,8 @@ class Synapse(Profile):
 
     def _apply(self, policy: Policy, scheduler: Scheduler, now: float) -> list[Ticket]:
         """A scheduler that already has the new level, having been made or reconfigured since, keeps its work."""
-        if scheduler.policy.pools.get(SQL_POOL) not in self._outdated:
+        present = scheduler.policy.pools.get(SQL_POOL)
+        if not self._outdated or (present == policy.pools[SQL_POOL] and present not in self._outdated):
             scheduler.reconfigure(policy, now)
             self._outdated = []
             return []
