@@ -73,7 +73,7 @@ class Dws(Profile):
             self._primary(primary)
         bound = None if user is None else self._bind(self._users.get(values.text("user", user), User()), user, name)
         at_close = "drain" if values.switch("drain", drain) else "stop"
-        if windows is None and (valid_from or valid_until):
+        if windows is None and (valid_from is not None or valid_until is not None):
             windows = Window(start="00:00", end="24:00")
         plan = None if windows is None else _plan(windows, valid_from, valid_until, at_close)
         self._add(name, Warehouse(_nodes(nodes), False, plan=plan, is_elastic=user is None, parent=primary))
@@ -108,7 +108,7 @@ class Dws(Profile):
         if elastic is not None:
             found = found._replace(is_elastic=values.switch("elastic", elastic))
         if parent_name is not None:
-            if parent_name:
+            if not isinstance(parent_name, str) or parent_name:
                 self._primary(parent_name)
             found = found._replace(parent=parent_name or None)
         if found.is_elastic or found.parent:
