@@ -15,6 +15,7 @@ from forebay.profiles import Dws, Hologres, PolarDB, Synapse
 OPTIONS = "(MIN_PERCENTAGE_RESOURCE = 20, CAP_PERCENTAGE_RESOURCE = 60, REQUEST_MIN_RESOURCE_GRANT_PERCENT = 5)"
 CREATE = f"CREATE WORKLOAD GROUP loads WITH {OPTIONS}"
 EXISTS = "EXISTS (SELECT * FROM sys.workload_management_workload_groups WHERE name = 'loads')"
+SERVERLESS = "SET hg_computing_resource = 'serverless'"
 STATEMENTS = {
     Synapse: [
         CREATE,
@@ -209,6 +210,34 @@ def test_any_name_stays_a_name(name):
         (Synapse, "SELECT " + "(" * 101, 1, "nested more than 100 deep"),
         (Synapse, "BEGIN\n" * 101, 101, "nested more than 100 deep"),
         (Synapse, f"IF {EXISTS} " * 5000, 1, "nested more than 100 deep"),
+        (Synapse, f"IF '$(Stage)' = 'live'\nBEGIN\n{CREATE}\nEND", 3, "not evaluated"),
+        (Synapse, f"IF CURRENT_USER IN ('a')\n{CREATE}", 2, "not evaluated"),
+        (Synapse, f"IF USER <> 'a'\n{CREATE}", 2, "not evaluated"),
+        (Synapse, f"IF dbo.is_live() = 1\n{CREATE}", 2, "not evaluated"),
+        (Synapse, f"IF NOT {EXISTS.replace('loads', '')}\n{CREATE}", 2, "not evaluated"),
+        (Synapse, f"BEGIN TRAN\n{CREATE}\nROLLBACK", 3, "rollback"),
+        (Synapse, "IF @a = 1\nEXEC sp_addrolemember 'largerc', 'ann'", 2, "not evaluated"),
+        (Synapse, f"{CREATE}\nIF @a = 1 ALTER ROLE ann ADD MEMBER bob\n{STATEMENTS[Synapse][1]}", 2, "not evaluated"),
+        (Synapse, "EXEC sp_addrolemember'largerc','ann'", 1, "not understood"),
+        (Synapse, "EXEC sp_addrolemember 'ann', 'largerc'", 1, "the role comes first"),
+        (Synapse, "DELETE WORKLOAD GROUP loads", 1, "did you mean DROP WORKLOAD GROUP"),
+        (Synapse, "DROP WORKLOAD_GROUP loads", 1, "did you mean DROP WORKLOAD GROUP"),
+        (Dws, "ALTER NODEGROUP vw SET ELASTIC", 1, "did you mean ALTER NODE GROUP"),
+        (Dws, "ALTER USER ann\n  SET max_active_statements = 1;", 1, "not modelled for a user"),
+        (Dws, "CREATE USER ann\n  sysadmn\n  node group v3_logical;", 3, "NODE GROUP is in a statement"),
+        (Dws, "CREATE RESOURCE POOL p\n(nodegroup = 'v3_logical')", 2, "expected WITH"),
+        (Dws, "DO $$ BEGIN ALTER USER ann RESOURCE POOL 'p'; END $$", 1, "a string is never run"),
+        (Dws, "CREATE PROCEDURE p() AS\nBEGIN\nNULL;\nCREATE RESOURCE POOL p;\nEND;\n/", 4, "body of a routine"),
+        (Dws, "BEGIN\nIF false THEN\nCREATE RESOURCE POOL p;\nEND IF;\nEND;\n/", 3, "in a block"),
+        (Dws, "\nmax_active_statements 1", 2, "not understood"),
+        (Dws, "# since the '90s\nmax_active_statements = 1\n# and the '80s", 1, "left open"),
+        (Hologres, "ALTER USER :name\nSET hg_computing_resource = 'serverless'", 2, "not understood"),
+        (Hologres, "ALTER DATABASE my-db RESET hg_computing_resource", 1, "not understood"),
+        (Hologres, "DO $$ BEGIN RESET hg_computing_resource; END $$", 1, "a string is never run"),
+        (Hologres, "BEGIN READ WRITE;\nCALL hg_create_query_queue('q');\nROLLBACK AND CHAIN;", 3, "rollback"),
+        (Hologres, "BEGIN; SAVEPOINT a; ROLLBACK TO a;\nCALL hg_create_query_queue('q');\nROLLBACK;", 3, "rollback"),
+        (PolarDB, "CREATE EVENT e ON SCHEDULE EVERY 1 DAY DO\nSET GLOBAL max_parallel_degree = 1;", 2, "routine"),
+        (PolarDB, "SET GLOBAL pq_max_queuing_time = 1,\nGLOBL max_parallel_degree = 2", 2, "GLOBAL or SESSION"),
         (Dws, "Update the limits\nSET max_active_statements = 1", 2, "not understood"),
         (Hologres, "DO $$ BEGIN CALL hg_create_query_queue('q'); END $$", 1, "a string is never run"),
         (Hologres, "SELECT hg_create_query_queue('q')", 1, "called by a statement that is not understood"),
@@ -222,6 +251,89 @@ def test_what_cannot_be_read_or_followed_is_refused_with_its_line(system, sql, l
     with pytest.raises(PolicyError, match=rf"^line {line}: .*{message}") as raised:
         system().execute(sql)
     assert type(raised.value) is PolicyError
+
+
+@pytest.mark.parametrize(
+    ("system", "sql"),
+    [
+        (Synapse, "DECLARE @importance int; SET @importance = 3"),
+        (Synapse, "CREATE TABLE t WITH (HEAP) AS SELECT TOP 5 importance = a FROM s WHERE importance = 3"),
+        (Synapse, "Importance: high for loads.\nSet the importance to low for the rest."),
+        (Synapse, "IF USER_ID('u') IS NULL BEGIN CREATE USER u; EXEC sp_addrolemember 'db_datareader', 'u' END"),
+        (Synapse, "ALTER ROLE lakesrc ADD MEMBER ann"),
+        (Synapse, "BEGIN TRAN\nDELETE FROM t\nROLLBACK"),
+        (Dws, "CREATE VIEW v AS SELECT * FROM t WHERE parent_name = 'a'; ALTER TABLE t RENAME parent_name TO p"),
+        (Dws, "COMMENT ON NODE GROUP v3_logical IS 'main'"),
+        (Dws, "Create user accounts for the team"),
+        (Dws, "CREATE PROCEDURE p() AS\nBEGIN\nNULL;\nEND;\n/"),
+        (Dws, "#max_active_statements = 1\n# enable_concurrency_scaling = on"),
+        (Dws, "ALTER USER ann\n  RESET ALL"),
+        (PolarDB, "SELECT IF(@@max_parallel_degree = 0, 'off', 'on'); SET @max_parallel_degree = 4"),
+        (PolarDB, "; max_parallel_workers = 3"),
+        (PolarDB, "We set max_parallel_degree below."),
+    ],
+)
+def test_what_only_looks_like_workload_management_is_skipped(system, sql):
+    profile = system()
+    assert all(notice.skipped for notice in profile.execute(";\n".join([sql, *STATEMENTS[system]]).replace("/;", "/")))
+    assert profile.policy() == plain(system)
+
+
+@pytest.mark.parametrize(
+    ("system", "sql", "same"),
+    [
+        (Dws, "max_active_statements = 7  # it's low", "SET max_active_statements = 7"),
+        (Dws, "/* #\n# */ SET max_active_statements = 7", "SET max_active_statements = 7"),
+        (
+            Dws,
+            "CREATE RESOURCE POOL p; create user if not exists ann\n  nocreatedb\n  sysadmin resource pool p;",
+            "CREATE RESOURCE POOL p; CREATE USER ann RESOURCE POOL p",
+        ),
+        (Dws, "BEGIN;\nSET max_active_statements = 7;\nCOMMIT;\nBEGIN\nNULL;\nEND;\n/", "max_active_statements = 7"),
+        (Hologres, f"ALTER USER ann {SERVERLESS}; DROP ROLE IF EXISTS bob, ann", ""),
+        (Hologres, f"ALTER USER ann IN DATABASE db {SERVERLESS}; DROP DATABASE db", ""),
+        (Hologres, f"ALTER USER ann WITH {SERVERLESS}; ALTER USER ann RENAME TO bob", f"ALTER USER bob {SERVERLESS}"),
+        (Hologres, f"ALTER DATABASE a {SERVERLESS}; ALTER DATABASE a RENAME TO b", f"ALTER DATABASE b {SERVERLESS}"),
+        (Synapse, "EXEC sp_addrolemember 'largerc', 'ann'; DROP USER Ann", ""),
+    ],
+)
+def test_scripts_that_come_to_the_same(system, sql, same):
+    assert policy_after(system, sql) == policy_after(system, same)
+
+
+@pytest.mark.parametrize(
+    "sql", ["BEGIN; SET LOCAL hg_computing_resource = 'serverless'; SELECT 1; ROLLBACK", f"{SERVERLESS}; DISCARD ALL"]
+)
+def test_a_session_s_setting_can_be_taken_back(sql):
+    session = Hologres().session()
+    session.execute(sql)
+    assert session.keywords() == {}
+
+
+def test_dropping_a_user_ends_what_earlier_calls_gave_it():
+    hologres, synapse = Hologres(), Synapse()
+    hologres.set("hg_computing_resource", "serverless", user="ann")
+    synapse.add_role_member("largerc", "ann")
+    assert hologres.execute("ALTER USER ann RENAME TO bob; DROP USER bob") == synapse.execute("DROP USER ann") == []
+    assert (hologres.policy(), synapse.policy()) == (Hologres().policy(), Synapse().policy())
+
+
+def test_a_drop_and_its_create_may_differ_in_naming_the_first_warehouse():
+    hologres = Hologres(warehouses={"main": 32})
+    hologres.execute("CALL hg_drop_query_queue('main', 'q'); CALL hg_create_query_queue('q')")
+    assert "main.q" in hologres.policy().groups
+
+
+@pytest.mark.parametrize(
+    "sql", ["PASSWORD'hunter2'", "IDENTIFIED BY hunter2", 'SET max_active_statements = 1 "hunter2"']
+)
+def test_a_stray_password_is_not_repeated(sql):
+    try:
+        said = Dws().execute(sql)
+    except PolicyError as error:
+        said = [error]
+    assert said
+    assert "hunter2" not in str(said)
 
 
 def test_a_query_about_the_system_is_skipped():

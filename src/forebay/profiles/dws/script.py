@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_left
 from collections.abc import Collection
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from forebay.errors import PolicyError, suggest
@@ -13,7 +16,7 @@ from forebay.profiles.sql.postgres import ALL, PostgresScript
 from forebay.profiles.sql.script import Action, in_turn
 from forebay.profiles.sql.skipping import Skipped, Vocabulary
 from forebay.profiles.sql.tokens import Kind
-from forebay.profiles.sql.words import PRIVILEGES, STARTERS
+from forebay.profiles.sql.words import PRIVILEGES, STARTERS, TRANSACTION_WORDS
 
 if TYPE_CHECKING:
     from forebay.profiles.dws.profile import Dws, DwsSession
@@ -27,18 +30,27 @@ UNMODELLED_OPTIONS = (
     *("mem_percent", "memory_limit", "control_group", "max_dop", "io_limits", "io_priority"),
     *("is_foreign", "except_rule", "weight", "short_acc"),
 )
-USER_CLAUSES = ("WITH", "NODE", "RESOURCE", "PASSWORD", "IDENTIFIED", "LOGIN", "VALID", "CONNECTION", "PERM", "IN")
+USER_CLAUSE = re.compile(  # its first word
+    r"(NO|UN)?(\w*ADMIN|CREATE\w+|USEFT|INHERIT|LOGIN|REPLICATION|INDEPENDENT|SUPERUSER|ENCRYPTED)"
+    "|WITH|NODE|RESOURCE|PASSWORD|IDENTIFIED|VALID|CONNECTION|PERM|TEMP|SPILL|IN|ROLE|USER|SYSID|DEFAULT|PROFILE|ACCOUNT"
+)
 
 
 class DwsScript(PostgresScript):
     VOCABULARY = Vocabulary(
         heads=tuple((verb, *noun) for verb in VERBS for noun in NOUNS),
         settings=rf"\w*(concurrency_scaling|offloading_|active_statements)\w*|parent_name|{SESSION_POOL}",
+        clauses="(create|alter) (user|role) [^;]{0,500}(node group|resource pool)",
     )
 
     def __init__(self, sql: str, profile: Dws, session: DwsSession) -> None:
         super().__init__(sql, session is profile.own_session)
         self._profile, self._session = profile, session
+        self._block_ends = [  # the position of each '/' that has a line to itself
+            at
+            for at, token in enumerate(self.tokens)
+            if token.key == "/" and token.starts_line and self.peek(at + 1).starts_line
+        ]
 
     def statement(self) -> Action | None:
         verb = self.take_any(*VERBS)
@@ -60,13 +72,31 @@ class DwsScript(PostgresScript):
         return None
 
     def skipped(self, skipped: Skipped) -> None:
-        """A user's clauses are common words, so they count only in capitals or before a name in quotes."""
+        self._refuse_user_clauses(skipped)
+        super().skipped(skipped)
+        passed = bisect_left(self._block_ends, self.position)
+        if passed > bisect_left(self._block_ends, self.position - len(skipped.tokens)):
+            self.barrier = ""
+        elif passed < len(self._block_ends) and self._opens_block(skipped):
+            self.barrier = "in a block or the body of a routine, which lasts until a line with '/'"
+
+    def _opens_block(self, skipped: Skipped) -> bool:
+        """One that is written without quotes around it."""
+        if skipped.defines_routine():
+            return not any(first.key == "AS" and body.kind is Kind.TEXT for first, body in pairwise(skipped.tokens))
+        words = {token.key for token in skipped.tokens[1:2]}
+        if skipped.leader == "BEGIN":
+            return words.isdisjoint(TRANSACTION_WORDS) and bool(words or not self.at(";"))
+        return skipped.leader == "DECLARE"
+
+    def _refuse_user_clauses(self, skipped: Skipped) -> None:
+        """They are common words, so they count only in capitals, or before a name in quotes or a semicolon."""
         tokens = [] if skipped.leader in PRIVILEGES else skipped.tokens
         for before, first, second, name in zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False):
-            is_clause = (first.key, second.key) in NOUNS and before.key not in (*VERBS, "A", "THE")
-            if is_clause and (first.text.isupper() or name.kind in (Kind.TEXT, Kind.NAME)):
-                raise self.error(f"{first.key} {second.key} is in a statement that is not understood", first)
-        super().skipped(skipped)
+            is_clause = (first.key, second.key) in NOUNS and before.key not in (*VERBS, "A", "THE", "ON")
+            if is_clause and (first.text.isupper() or name.kind in (Kind.TEXT, Kind.NAME) or self.at(";")):
+                clause = f"{first.key} {second.key}"
+                raise self.error(f"{clause} is in a statement that is not understood; check what precedes it", first)
 
     def _setting(self, in_session: bool) -> Action | None:
         """Also `name = value`, as in a configuration file."""
@@ -131,6 +161,8 @@ class DwsScript(PostgresScript):
         if verb == "DROP":
             return self.dropping(("pool", name), lambda: profile.drop_resource_pool(name), if_exists)
         options: dict[str, Any] = {}
+        if self.at("(") and self.peek(2).key == "=":
+            raise self.unexpected("WITH")
         if verb == "ALTER" or self.at("WITH", "(") or (self.at("WITH") and not self.peek().starts_line):
             self.expect("WITH")
             options = self.options([*POOL_OPTIONS, *UNMODELLED_OPTIONS], {})
@@ -150,17 +182,19 @@ class DwsScript(PostgresScript):
         return self.creating(("pool", name), change)
 
     def _user(self, verb: str) -> Action | None:
+        self.take("IF", "NOT", "EXISTS")
         if self.peek().kind not in (Kind.WORD, Kind.NAME) or self.at("MAPPING", "FOR"):
             return None
         name, found = self.name("the user's name"), dict[str, str]()
         if self.take("IN", "DATABASE"):
             self.next()
-        if self.peek().key in ("SET", "RESET") and not self.peek().starts_line:
+        if self.peek().key in ("SET", "RESET") and verb == "ALTER":
             self._refuse_setting("a user")
             return None
         if self.take("RENAME", "TO"):
             new = self.name("the new name")
             return (lambda: self._rename_user(name, new)) if name in self._profile._users else None
+        is_new = verb == "CREATE" and (self._at_end_of_user() or USER_CLAUSE.match(self.peek().key))  # and not prose
         while not self._at_end_of_user():
             if self.take("NODE", "GROUP"):
                 found["node_group"] = self._known("the VW's name", self._profile._warehouses)
@@ -170,18 +204,14 @@ class DwsScript(PostgresScript):
                 raise PolicyError("expected NODE GROUP or RESOURCE POOL, as two words, and then a name")
             else:
                 self.next()
-        return (lambda: self._profile.set_user(name, **found)) if found or verb == "CREATE" else None
+        return (lambda: self._profile.set_user(name, **found)) if found or is_new else None
 
     def _at_end_of_user(self) -> bool:
         token = self.peek()
         if token.kind is Kind.END or token.key == ";" or token.key in STARTERS:
             return True
-        if not token.starts_line or token.key in USER_CLAUSES or self.peek(1).key in ("GROUP", "POOL"):
-            return False
-        rest = next(ahead for ahead in range(1, len(self.tokens)) if self.peek(ahead).starts_line)
-        return not all(
-            self.peek(ahead).text.isupper() or self.peek(ahead).kind is not Kind.WORD for ahead in range(rest)
-        )
+        is_clause = USER_CLAUSE.fullmatch(token.key) or self.peek(1).key in ("GROUP", "POOL")
+        return token.starts_line and not is_clause and token.kind not in (Kind.TEXT, Kind.NAME)
 
     def _rename_user(self, old: str, new: str) -> None:
         if new in self._profile._users:
@@ -189,14 +219,7 @@ class DwsScript(PostgresScript):
         self._profile._users[values.text("user", new)] = self._profile._users.pop(old)
 
     def _drop_users(self) -> Action | None:
-        self.take("IF", "EXISTS")
-        names = []
-        while self.peek().kind in (Kind.WORD, Kind.NAME):
-            names.append(self.name("the user's name"))
-            if not self.take(","):
-                break
-        self.take_any("CASCADE", "RESTRICT")
-        known = [name for name in dict.fromkeys(names) if name in self._profile._users]
+        known = [name for name in dict.fromkeys(self.dropped_names()) if name in self._profile._users]
         return in_turn(*(partial(self._profile.drop_user, name) for name in known)) if known else None
 
     def _known(self, noun: str, known: Collection[str]) -> str:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from forebay.errors import PolicyError, suggest
 from forebay.profiles import values
+from forebay.profiles.hologres.settings import Scope
 from forebay.profiles.sql.postgres import ALL, PostgresScript
-from forebay.profiles.sql.script import Action
+from forebay.profiles.sql.script import Action, Passing
 from forebay.profiles.sql.skipping import Vocabulary
 from forebay.profiles.sql.tokens import Kind
 
@@ -38,15 +42,20 @@ class HologresScript(PostgresScript):
     def __init__(self, sql: str, profile: Hologres, session: HologresSession) -> None:
         super().__init__(sql, session is profile.own_session)
         self._profile, self._session = profile, session
+        self._scopes = defaultdict[str | None, list[Scope]](list)  # those that a user or database may have settings in
+        for scope in profile._scopes:
+            self._index(scope)
 
     def statement(self) -> Action | None:
         if self.take("CALL"):
             return self._call()
         if self.take("ALTER"):
             return self._alter()
+        if self.take("DROP"):
+            return self._drop()
         is_local = self.at("SET", "LOCAL")
         change = self.change(self._profile._settings)
-        return None if change is None else lambda: self._set_in_session(*change, is_local)
+        return change and (Passing if is_local else partial)(self._set_in_session, *change, is_local)
 
     def end_transaction(self) -> None:
         self._session._local = {}
@@ -74,6 +83,9 @@ class HologresScript(PostgresScript):
         elif noun != "SYSTEM":
             user = None if self.take("ALL") else self.name("the user's name")
             database = self.name("the database's name") if self.take("IN", "DATABASE") else None
+        if (user or database) and self.take("RENAME", "TO"):
+            return self._moving(noun, {user or database: self.name("the new name")})
+        self.take("WITH")
         change = self.change(self._profile._settings)
         if change is None:
             return None
@@ -81,7 +93,33 @@ class HologresScript(PostgresScript):
             raise PolicyError("this session has no user; write the user's name")
         if change[0] == ALL:
             return lambda: self._profile.reset_all(user=user, database=database)
+        self._index((user, database))
         return lambda: self._profile.set(*change, user=user, database=database)
+
+    def _index(self, scope: Scope) -> None:
+        for name in scope:
+            self._scopes[name].append(scope)
+
+    def _drop(self) -> Action | None:
+        noun = self.take_any("USER", "ROLE", "DATABASE")
+        return None if noun is None else self._moving(noun, dict.fromkeys(self.dropped_names()))
+
+    def _moving(self, noun: str, new_names: Mapping[str | None, str | None]) -> Action | None:
+        """Settings follow a user or a database to its new name, and go with one that has none."""
+        scopes, is_database = self._profile._scopes, noun == "DATABASE"
+        for name in new_names:
+            self._scopes[name] = [scope for scope in dict.fromkeys(self._scopes[name]) if scope in scopes]
+        affected = [scope for name in new_names for scope in self._scopes[name] if scope[is_database] == name]
+
+        def move() -> None:
+            for user, database in affected:
+                settings, new = scopes.pop((user, database)), new_names[database if is_database else user]
+                if new is not None:
+                    scope = self._profile._scope(user, new) if is_database else self._profile._scope(new, database)
+                    scopes[scope] = settings
+                    self._index(scope)
+
+        return move if affected else None
 
     def _call(self) -> Action | None:
         name = self.routine()
@@ -99,7 +137,11 @@ class HologresScript(PostgresScript):
             if name == "hg_clear_query_queue":
                 self.notice("the queue's waiters are cancelled by the next apply(scheduler, now)")
 
-        key = (warehouse, arguments["queue"], arguments.get("classifier"))
+        key = (
+            warehouse or next(iter(self._profile._warehouses), None),
+            arguments["queue"],
+            arguments.get("classifier"),
+        )
         if name.startswith("hg_drop_"):
             return self.dropping(key, call)
         return self.creating(key, call) if name.startswith("hg_create_") else call

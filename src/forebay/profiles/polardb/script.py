@@ -100,4 +100,6 @@ class PolarDBScript(Script):
             is_next = token.starts_line and self.peek(-1).kind is not Kind.MARK and token.kind is Kind.WORD
             if not depth and (token.key == "," or token.key in STARTERS or is_next):
                 return
+            if not depth and self.peek(1).key == "=" and self.peek(-1).key != "@" and self._is_ours(token.text):
+                raise self.error(f"expected a comma, GLOBAL or SESSION before {token.text}")
             depth += (self.next().key == "(") - (token.key == ")")

@@ -104,7 +104,8 @@ class Reader:
 
     def unexpected(self, expected: str, mend: str = "") -> LineError:
         token = self.peek()
-        found = {Kind.END: "the end of the script", Kind.TEXT: "a string"}.get(token.kind, reprlib.repr(token.text))
+        unquoted = {Kind.END: "the end of the script", Kind.TEXT: "a string", Kind.NAME: "a name in quotes"}
+        found = unquoted.get(token.kind, reprlib.repr(token.text.partition("'")[0]))  # it may be a password
         return self.error(f"expected {expected}, got {found}{mend}")
 
     def _literal(self) -> Token:

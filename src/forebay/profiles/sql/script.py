@@ -11,7 +11,7 @@ A statement is read whole before its action runs, so a branch that is not taken 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable
 from difflib import SequenceMatcher
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import ClassVar, TypeAlias
 
 from forebay.errors import PolicyError
@@ -19,10 +19,14 @@ from forebay.profiles.notice import Notice
 from forebay.profiles.sql.reader import LineError, Reader
 from forebay.profiles.sql.skipping import ANY, Skipped, Vocabulary
 from forebay.profiles.sql.tokens import Dialect, Kind
-from forebay.profiles.sql.words import CONNECTIVES, PRIVILEGES, STARTERS, VERBS
+from forebay.profiles.sql.words import CONNECTIVES, PRIVILEGES, STARTERS, SYNONYMS, TRANSACTION_WORDS, VERBS
 from forebay.profiles.values import NotFound
 
 Action: TypeAlias = Callable[[], object]
+
+
+class Passing(partial[object]):
+    """An action that changes nothing for good, so that neither a rollback nor an unknown condition matters to it."""
 
 
 class Script(Reader, ABC):
@@ -35,6 +39,7 @@ class Script(Reader, ABC):
         self.is_taken = True  # false in a branch that is not
         self.barrier = ""  # why nothing can be applied here
         self.applied = 0
+        self._applied_at_begin: int | None = None  # in a transaction
         self._in_own_session = in_own_session
         self._reached = 0  # by the latest statement that was only tried
         self._missing: dict[Hashable, str] = {}
@@ -62,6 +67,8 @@ class Script(Reader, ABC):
         if action is None:
             self.position = start
             self.skipped(self._pass_over())
+        elif self.is_taken and isinstance(action, Passing):
+            action()
         elif self.is_taken:
             if self.barrier:
                 raise PolicyError(f"workload management cannot be applied {self.barrier}; move the statement out")
@@ -71,6 +78,19 @@ class Script(Reader, ABC):
     def skipped(self, skipped: Skipped) -> None:
         skipped.check(self.VOCABULARY)
         self.notice(f"skipped {skipped.title()}, which is not about workload management", skipped=True)
+
+    def follow_transaction(self, skipped: Skipped) -> bool:
+        """Refuses a rollback of anything that was applied. Returns whether a transaction has ended."""
+        verb, rest = skipped.leader, skipped.tokens[1:3]
+        if rest and not rest[0].starts_line and rest[0].key not in TRANSACTION_WORDS:
+            return False
+        if verb in ("BEGIN", "START") and self._applied_at_begin is None:
+            self._applied_at_begin = self.applied
+        if verb in ("ROLLBACK", "ABORT") and self._applied_at_begin not in (None, self.applied):
+            raise PolicyError("a rollback of workload management is not modelled; remove that transaction")
+        if has_ended := verb in ("COMMIT", "END", "ROLLBACK", "ABORT") and all(token.key != "TO" for token in rest):
+            self._applied_at_begin = None
+        return has_ended
 
     def conclude(self) -> None:
         for message in self._missing.values():
@@ -105,7 +125,7 @@ class Script(Reader, ABC):
 
     def concerns(self, name: str, known: Collection[str]) -> bool:
         """Whether a setting or procedure is one of `known`, or may be meant as one."""
-        return name in known or self.VOCABULARY.has(name) or _is_near_any(name[:100], tuple(known))
+        return name in known or self.VOCABULARY.has(name) or is_near_any(name[:100], tuple(known))
 
     def _whole_statement(self) -> Action | None:
         start = self.position
@@ -118,11 +138,15 @@ class Script(Reader, ABC):
         return action
 
     def _refuse_near_miss(self) -> None:
-        """The first words of a statement, of which one is misspelt, and then a name."""
+        """The first words of a statement, of which one is misspelt or two are joined, and then a name."""
         for head in self.VOCABULARY.heads:
+            if self.at(head[0]) and self.peek(1).key.replace("_", "") == "".join(head[1:]):
+                raise self.error(f"unknown statement; did you mean {' '.join(head)}?")
             wrong = [(key, self.peek(at).key) for at, key in enumerate(head) if key not in (ANY, self.peek(at).key)]
-            if len(wrong) == 1 and not self.peek(len(head)).starts_line and _is_near(*wrong[0], 0.7):
-                (meant, written), after = wrong[0], self.peek(len(head) + 1)
+            if len(wrong) != 1 or self.peek(len(head)).starts_line:
+                continue
+            (meant, written), after = wrong[0], self.peek(len(head) + 1)
+            if SYNONYMS.get(written) == meant or _is_near(meant, written, 0.7):
                 is_prose = written in (meant + "S", meant + "D", meant + "ED", meant.removesuffix("E") + "ING")
                 if after.key in ("WITH", "SET", "RENAME") or (not is_prose and (after.starts_line or after.key == ";")):
                     raise self.error(f"unknown statement; did you mean {' '.join(head)}?")
@@ -169,8 +193,8 @@ def in_turn(*actions: Action) -> Action:
 
 
 @lru_cache(maxsize=1024)
-def _is_near_any(name: str, known: tuple[str, ...]) -> bool:
-    return any(_is_near(meant, name, 0.9) for meant in known)
+def is_near_any(name: str, known: tuple[str, ...], least: float = 0.9) -> bool:
+    return any(_is_near(meant, name, least) for meant in known)
 
 
 def _is_near(meant: str, written: str, least: float) -> bool:

@@ -1,13 +1,24 @@
 """Text that a script is about to skip, and the check that no workload management is hidden in it."""
 
 import re
+from math import inf
 from typing import NamedTuple
 
 from forebay.profiles.sql.reader import LineError
 from forebay.profiles.sql.tokens import Kind, Token
-from forebay.profiles.sql.words import CONNECTIVES, DYNAMIC, PRIVILEGES, QUERIES, ROUTINES, STARTERS
+from forebay.profiles.sql.words import (
+    BEFORE_COLUMNS,
+    CONNECTIVES,
+    DYNAMIC,
+    PRIVILEGES,
+    QUERIES,
+    ROUTINES,
+    SECRETS,
+    STARTERS,
+)
 
 ANY = "name"  # stands for one among a statement's first words
+SET_OR_CALLED = re.compile(r"\b\w{8,100}\b(?= ?(?:[=('@]|to\b|n'))|(?<=reset )\w{8,100}\b")
 
 
 class Vocabulary(NamedTuple):
@@ -16,15 +27,17 @@ class Vocabulary(NamedTuple):
     heads: tuple[tuple[str, ...], ...]  # the first words of its statements
     settings: str
     procedures: str = "(?!)"
+    clauses: str = "(?!)"  # makes an ordinary statement one of its own; searched for in text
 
     def has(self, name: str) -> bool:
         return re.fullmatch(f"{self.settings}|{self.procedures}", name) is not None
 
     def occurs_in(self, text: str) -> bool:
         text = " ".join(text.lower().split())
-        if any(re.search(" ".join(head).lower().replace(ANY, "[^ ]{1,130}"), text) for head in self.heads):
-            return True
-        return any(self.has(match[0]) for match in re.finditer(r"\b\w{8,100}\b(?= ?(?:[=('@]|to\b|n'))", text))
+        heads = (" ".join(head).lower().replace(ANY, "[^ ]{1,130}") for head in self.heads)
+        return any(re.search(pattern, text) for pattern in (*heads, self.clauses)) or any(
+            map(self.has, SET_OR_CALLED.findall(text))
+        )
 
 
 class Skipped:
@@ -37,6 +50,7 @@ class Skipped:
         self.line_leader = ""  # the first word of the latest line
         self.depth = 0
         self._open_cases = 0
+        self._query_from = 0 if first.key in QUERIES else inf  # the index from which a name may be a column's
         self._lacks_rows = first.key in ("INSERT", "WITH")
         self.add(first)
 
@@ -51,6 +65,8 @@ class Skipped:
             self._open_cases -= 1
         elif token.key in ("SELECT", "VALUES") and not self.depth:
             self._lacks_rows = False
+        if token.key == "SELECT" and self.is_sql:
+            self._query_from = min(self._query_from, len(self.tokens))
         self.tokens.append(token)
         self.depth = max(0, self.depth + (token.key == "(") - (token.key == ")"))
         if token.starts_line:
@@ -60,6 +76,8 @@ class Skipped:
 
     def owns(self, token: Token) -> bool:
         """Whether a word that could start or end a statement is one that this one still expects."""
+        if token.key in ("SET", "RESET", "DO") and (self._lacks_action() or self.defines_routine()):
+            return True
         if token.key == "SET":
             return self._update_before(len(self.tokens)) is not None
         return self._lacks_rows if token.key == "SELECT" else token.key in ("END", "ELSE") and self._open_cases > 0
@@ -71,9 +89,9 @@ class Skipped:
         """Its first words. What follows them may be a password."""
         words: list[str] = []
         for token in self.tokens[:3]:
-            if token.kind is not Kind.WORD or (words and token.starts_line):
+            if token.kind is not Kind.WORD or (words and (token.starts_line or words[-1].upper() in SECRETS)):
                 break
-            words.append(token.text[:40])
+            words.append(token.text.partition("'")[0][:40])
         return repr(" ".join(words) + (" ..." if len(words) < len(self.tokens) else "")) if words else "some text"
 
     def check(self, vocabulary: Vocabulary) -> None:
@@ -88,19 +106,44 @@ class Skipped:
                     raise _error(token, f"workload management is inside quotes, and {cause}; write it as a statement")
             elif index > 1 and self.tokens[index - 2].key == "SET_CONFIG" and vocabulary.has(token.text.lower()):
                 raise _error(token, f"set_config is not evaluated; write SET {token.text} = ...")
-            if token.kind in (Kind.WORD, Kind.NAME) and index + 1 < len(self.tokens):
+            if token.kind in (Kind.WORD, Kind.NAME):
                 self._check_word(index, vocabulary)
 
     def _check_word(self, index: int, vocabulary: Vocabulary) -> None:
-        token, after = self.tokens[index], self.tokens[index + 1]
-        name, before = token.text.lower()[:100], self.tokens[index - 1].key if index else ""
-        if after.key in ("=", ":", "TO") and re.fullmatch(vocabulary.settings, name):
-            is_column = self.leader in QUERIES and (before in CONNECTIVES or before == "." or self._is_updated(index))
-            if not is_column:
-                raise _error(token, f"{token.text} is set in a statement that is not understood; check its first words")
-        is_called = (after.key == "(" or after.kind is Kind.TEXT) and self.leader not in PRIVILEGES
-        if is_called and re.fullmatch(vocabulary.procedures, name):
-            raise _error(token, f"{token.text} is called by a statement that is not understood; check its start")
+        token, after = self.tokens[index], self._at(index + 1)
+        name, quote, _ = token.text[:100].partition("'")
+        if re.fullmatch(vocabulary.settings, name.lower()) and self._is_set(index) and not self._is_data(index):
+            if self.defines_routine():
+                raise _error(token, f"{name} is set in a routine, which is never run; move the statement out")
+            raise _error(token, f"{name} is set in a statement that is not understood; check its form")
+        is_called = (quote or after.key == "(" or after.kind is Kind.TEXT) and self.leader not in PRIVILEGES
+        if is_called and re.fullmatch(vocabulary.procedures, name.lower()):
+            raise _error(token, f"{name} is called by a statement that is not understood; check its form")
+
+    def _at(self, index: int) -> Token:
+        return self.tokens[index] if 0 <= index < len(self.tokens) else Token(Kind.END, "", "", 0, True)
+
+    def _is_set(self, index: int) -> bool:
+        """A name without an underscore is a common word too, so only '=' tells."""
+        before, token, after = (self._at(index + ahead) for ahead in (-1, 0, 1))
+        has_value = after.key in (":", "TO") or (token.starts_line and after.kind is Kind.NUMBER)
+        has_verb = before.key == "RESET" or (before.key == "SET" and self.is_sql)
+        return after.key == "=" or ("_" in token.text and (has_value or has_verb))
+
+    def _is_data(self, index: int) -> bool:
+        """Whether a name is that of a column, or of the user's own variable."""
+        before = self._at(index - 1)
+        if before.key in ("RENAME", "COLUMN") or (before.key == "@" and self._at(index - 2).key != "@"):
+            return True
+        is_operand = before.key in BEFORE_COLUMNS or self._at(index - 2).key == "TOP" or self._is_updated(index)
+        return index > self._query_from and is_operand
+
+    def _lacks_action(self) -> bool:
+        """Whether this is no more than ALTER USER, ROLE or DATABASE and some names."""
+        keys = [token.key for token in self.tokens[:12]]
+        is_short = len(keys) < 12 and not {"SET", "RESET", "WITH", "RENAME", "TO", "ADD", "DROP"} & {*keys}
+        is_owner = self.leader == "ALTER" and self._at(1).key in ("USER", "ROLE", "DATABASE")
+        return is_owner and is_short and all(token.kind is not Kind.TEXT for token in self.tokens)
 
     def _update_before(self, index: int) -> Token | None:
         """The UPDATE that a SET at this index would belong to: there is no more than a table and an alias between."""
@@ -112,7 +155,7 @@ class Skipped:
 
     def _is_updated(self, index: int) -> bool:
         """Whether a column is set here. "Update the limits" on the line above may as well be prose."""
-        update = self._update_before(index - 1) if self.tokens[index - 1].key == "SET" else None
+        update = self._update_before(index - 1) if self._at(index - 1).key == "SET" else None
         return update is not None and not (update.text.istitle() and self.tokens[index - 1].starts_line)
 
     def _is_operand(self, before: Token) -> bool:

@@ -20,6 +20,13 @@ class Dialect(Enum):
     MYSQL = auto()
 
 
+# From a line's first token up to a comment that only a configuration file has, which lasts to the end of the line.
+REMARKS = {
+    Dialect.POSTGRES: re.compile(r"(\w+[ \t]*=[ \t]*([\w.+-]+|'[^'\r\n]*')[ \t]*)?(?=#(?!>))"),
+    Dialect.MYSQL: re.compile(r"(?=;[ \t]*[\w-]+[ \t]*=)"),
+}
+
+
 class Kind(Enum):
     WORD = auto()
     NAME = auto()  # in the quotes that are for names
@@ -52,12 +59,18 @@ def tokenize(sql: str, dialect: Dialect) -> list[Token]:
     if "\0" in sql:
         line = bisect_right(line_starts, sql.index("\0"))
         raise PolicyError(f"line {line}: a NUL character; if the file is UTF-16, read it with that encoding")
-    tokens, last_line, depth = [], 0, 0
+    tokens, last_line, depth, remark = [], 0, 0, None
     for found in _scan(sql, dialect, line_starts):
         kind, line = _kind(found.token_type.name), bisect_right(line_starts, found.start)
         key = found.text.upper() if kind in (Kind.WORD, Kind.MARK) else ""
-        tokens.append(Token(kind, found.text, key, line, line > last_line))
-        last_line = bisect_right(line_starts, found.end)
+        starts_line, last_line = line > last_line, bisect_right(line_starts, found.end)
+        if starts_line and dialect in REMARKS:
+            remark = REMARKS[dialect].match(sql, found.start)
+        if remark and found.start >= remark.end():
+            if last_line > line:
+                raise PolicyError(f"line {line}: a quote is left open in this comment; close or remove it")
+            continue
+        tokens.append(Token(kind, found.text, key, line, starts_line))
         depth = 0 if key == ";" else max(0, depth + (key == "(") - (key == ")"))
         if depth > MAX_NESTING:
             raise PolicyError(f"line {line}: brackets are nested more than {MAX_NESTING} deep")

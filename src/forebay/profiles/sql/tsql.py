@@ -37,6 +37,8 @@ class TsqlScript(Script):
 
     def skipped(self, skipped: Skipped) -> None:
         super().skipped(skipped)
+        if self.is_taken and not self.barrier:
+            self.follow_transaction(skipped)
         if skipped.defines_routine():
             self.barrier = "in the body of a procedure, which lasts until GO"
         elif self.is_taken and skipped.leader in ("RETURN", "GOTO") and len(skipped.tokens) <= 2:
@@ -52,8 +54,12 @@ class TsqlScript(Script):
         if self.peek().key not in ("IF", "WHILE"):
             return False
         first = 2 if self.peek(1).key == "NOT" else 1
-        token = self.peek(first)
-        return token.key in ("(", "@") or token.kind is Kind.NUMBER or self.peek(first + 1).key == "("
+        token, after = self.peek(first), self.peek(first + 1)
+        is_value = (
+            token.key in ("(", "@", "CASE") or token.key.endswith("_USER") or token.kind in (Kind.NUMBER, Kind.TEXT)
+        )
+        is_routine = after.key == "." and self.peek(first + 3).key == "("
+        return is_value or is_routine or after.key in ("(", "=", "<", ">", "!")
 
     def _at_block(self) -> bool:
         after = self.peek(1)
@@ -129,13 +135,14 @@ class TsqlScript(Script):
         while self.position < end and not self.take("FROM"):
             if self.next().key == "COUNT":  # has a row whatever it counts
                 self.position = end
-        view, name = self.routine() if self.position < end else "", ""
+        view = self.routine() if self.position < end else ""
+        name: str | None = ""
         if self.peek().key != "WHERE" and self.position < end - 1:
             self.take("AS")
             self.next()
         if self.take("WHERE"):
             is_plain = self.routine() == "name" and self.take("=") and self.peek().kind is Kind.TEXT
-            name = self.next().text if is_plain else ""
+            name = (is_plain and self.next().text) or None
         is_understood, self.position = self.position == end - 1 and self.peek(-1).key != "=", end
         return view, name if is_understood else None
 

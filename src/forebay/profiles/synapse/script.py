@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import re
+from collections import defaultdict
 from collections.abc import Collection
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from forebay.errors import PolicyError, suggest
-from forebay.profiles.sql.script import Action, in_turn
+from forebay.profiles.sql.reader import LineError
+from forebay.profiles.sql.script import Action, Passing, in_turn, is_near_any
 from forebay.profiles.sql.skipping import ANY, Vocabulary
 from forebay.profiles.sql.tokens import Kind
 from forebay.profiles.sql.tsql import TsqlScript
@@ -31,7 +33,6 @@ MENDS = {
     "request_max_cpu_time_sec": f": it belongs to {GOVERNOR}; use QUERY_EXECUTION_TIMEOUT_SEC",
     "group_max_requests": f": it belongs to {GOVERNOR}; use CAP_PERCENTAGE_RESOURCE",
 } | dict.fromkeys(("request_memory_grant_timeout_sec", "max_dop"), f": it belongs to {GOVERNOR}; remove it")
-LIKE_A_CLASS = re.compile(r"stati?c?_?rc_?\d*|x*(sm|me|la)[a-z]{2,5}_?rc")
 
 
 class SynapseScript(TsqlScript):
@@ -51,7 +52,10 @@ class SynapseScript(TsqlScript):
         super().__init__(sql, session is profile.own_session)
         self._profile, self._session = profile, session
         self._wiped = dict.fromkeys(profile.notices(), 0)  # each with the line that caused it
-        self._roles: list[tuple[int, str]] = []
+        self._roles: list[tuple[int, str, str]] = []  # whose members were changed: the line, the role and any barrier
+        self._pairs = defaultdict[str, list[tuple[str, str]]](list)  # the memberships that a user or role may be in
+        for pair in profile._memberships:
+            self._index(*pair)
 
     def statement(self) -> Action | None:
         verb = self.take_any(*VERBS)
@@ -64,6 +68,8 @@ class SynapseScript(TsqlScript):
             return self._classifier(verb)
         if verb == "ALTER" and self.take("ROLE"):
             return self._role()
+        if verb == "DROP" and self.take_any("USER", "ROLE"):
+            return self._drop_principal()
         if verb != "DROP" and self.take("DATABASE"):
             return self._database()
         if self.at("RESOURCE", "POOL") or self.at("RESOURCE", "GOVERNOR"):
@@ -85,9 +91,12 @@ class SynapseScript(TsqlScript):
                 self.notice(text, line=line)
         named = [*groups.CLASSES, *(classifier.membername for classifier in self._profile._classifiers.values())]
         used = {*map(str.casefold, named), *self._profile._rule_writer().members(*named)}
-        for line, role in self._roles:
+        for line, role, barrier in self._roles:
             if role.casefold() not in used:
-                self.notice(f"skipped for now: no classifier names the role {role!r}; its members are kept", True, line)
+                kept = "" if barrier else "; its members are kept for one that may"
+                self.notice(f"skipped the role {role!r}, which no classifier names{kept}", True, line)
+            elif barrier:
+                raise LineError(f"line {line}: members of {role!r} cannot be changed {barrier}; move the statement out")
 
     def _group(self, verb: str) -> Action:
         if_exists = verb == "DROP" and self.take("IF", "EXISTS")
@@ -174,10 +183,28 @@ class SynapseScript(TsqlScript):
         self.session_changed("wlm_context")
 
     def _membership(self, adds: bool, role: str, member: str) -> Action:
-        if role.casefold() not in groups.CLASSES and LIKE_A_CLASS.fullmatch(role.casefold()):
+        key = role.casefold()
+        if key not in groups.CLASSES and "rc" in key and is_near_any(key[:100], groups.CLASSES, 0.8):
             raise PolicyError(f"unknown resource class {role!r}{suggest(role, groups.CLASSES)}")
+        if member.casefold() in groups.CLASSES:
+            raise PolicyError(f"the resource class {member!r} is given as a member; the role comes first")
+        note = Passing(self._roles.append, (self.line, role, self.barrier))
+        if self.barrier:  # whether the role matters is known only at the end
+            return note
         change = self._profile.add_role_member if adds else self._profile.drop_role_member
-        return in_turn(lambda: change(role, member), lambda: self._roles.append((self.line, role)))
+        return in_turn(lambda: change(role, member), partial(self._index, key, member.casefold()), note)
+
+    def _index(self, role: str, member: str) -> None:
+        for name in (role, member):
+            self._pairs[name].append((role, member))
+
+    def _drop_principal(self) -> Action | None:
+        """A user or role takes its memberships with it."""
+        self.take("IF", "EXISTS")
+        key = self.next().text.casefold()
+        pairs = [pair for pair in self._pairs[key] if pair in self._profile._memberships]
+        self._pairs[key] = pairs
+        return in_turn(*(partial(self._profile.drop_role_member, *pair) for pair in pairs)) if pairs else None
 
     def _database(self) -> Action | None:
         """Of its options, only SERVICE_OBJECTIVE matters."""
