@@ -12,16 +12,22 @@ UNIX_FLAGS = ["-O3", "-fno-math-errno", "-ffp-contract=off", "-fno-tree-slp-vect
 FLAGS = [] if sys.platform == "win32" else UNIX_FLAGS
 
 # Cython's own scan of dependencies misses some cimports, and the directives below.
-INPUTS = [Path("setup.py"), *Path("_core").rglob("*.p[xy][dx]")]
+INPUTS = [Path("setup.py"), Path("src/forebay/api.pxd"), *Path("_core").rglob("*.p[xy][dx]")]
 GENERATED = Path("build/_core/_kernel.c")
 is_stale = not GENERATED.exists() or any(path.stat().st_mtime > GENERATED.stat().st_mtime for path in INPUTS)
 
-kernel = Extension("forebay._kernel", sources=["_core/_kernel.pyx"], extra_compile_args=FLAGS)
+kernel = Extension(
+    "forebay._kernel",
+    sources=["_core/_kernel.pyx"],
+    include_dirs=["src/forebay/include"],
+    depends=["src/forebay/include/forebay.h"],
+    extra_compile_args=FLAGS,
+)
 
 setup(
     ext_modules=cythonize(
         [kernel],
-        include_path=["_core"],
+        include_path=["_core", "src"],
         build_dir="build",
         force=is_stale,
         compiler_directives={
@@ -29,6 +35,7 @@ setup(
             "auto_pickle": False,
             "boundscheck": False,
             "cdivision": True,
+            "freethreading_compatible": True,
             "initializedcheck": False,
             "wraparound": False,
         },

@@ -92,3 +92,25 @@ def test_the_readme_example_runs():
 def test_each_profile_s_example_tells_its_story(name, lines):
     printed = run(ROOT / "examples" / "profiles" / f"{name}.py")
     assert [line for line in lines if line not in printed] == []
+
+
+def test_duckdb_queries_get_their_grant_in_threads_and_a_runaway_is_interrupted():
+    assert run(ROOT / "examples" / "duckdb_queries.py").splitlines() == [
+        "analyst asked for 8 threads, got 1, and was stopped: run_timeout",
+        "dashboard asked for 1 threads, got 1, and found 100 shops",
+        "dashboard asked for 2 threads, got 2, and found 100 shops",
+        *["dashboard asked for 8 threads, got 2, and found 100 shops"] * 2,
+        "threads still granted: 0",
+    ]
+
+
+def test_the_closed_loop_agrees_with_the_machine_repair_formula(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    lines = run(ROOT / "examples" / "closed_loop.py").splitlines()[1:]
+    for clients, rate, wait in [map(float, line.split()) for line in lines]:
+        weights = [1.0]  # of each number of requests in the system, with 4 slots, 10 s of thought and 1 s of work
+        for present in range(int(clients)):
+            weights.append(weights[-1] * (clients - present) / 10 / min(present + 1, 4))
+        expected = sum(weight * min(present, 4) for present, weight in enumerate(weights)) / sum(weights)
+        assert (rate, wait) == pytest.approx((expected, clients / expected - 11), rel=0.02, abs=0.002)
+    assert len(lines) == 3

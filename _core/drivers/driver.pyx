@@ -1,4 +1,4 @@
-# What both drivers share: an engine, its tables, and its accounts as Python objects.
+# What all drivers share: an engine, its tables, and its accounts as Python objects.
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
@@ -104,7 +104,13 @@ cdef class Driver:
         return 0
 
     def _accounts(self):
-        """The state of every pool, group, node and gauge by code, and the ledgers with running work added."""
+        return self.accounts()
+
+    cdef list readings(self):
+        return [state.reading_at(&self.engine, code)[0] for code in range(self.engine.readings.size)]
+
+    cdef dict accounts(self):
+        # The state of every pool, group, node and gauge by code, and the ledgers with running work added.
         cdef Engine* e = &self.engine
         cdef bint was_enabled = PyGC_Disable()
         cdef i32 code
@@ -113,7 +119,7 @@ cdef class Driver:
                 "pools": [self.pool_account(code) for code in range(e.pools.size)],
                 "groups": [self.group_account(code) for code in range(e.groups.size)],
                 "nodes": [self.node_account(code) for code in range(e.nodes.size)],
-                "readings": [state.reading_at(e, code)[0] for code in range(e.readings.size)],
+                "readings": self.readings(),
                 "ledgers": self.ledgers(),
             }
         finally:

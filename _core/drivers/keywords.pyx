@@ -39,6 +39,7 @@ cdef enum:
     TAGS = 7
     KEYWORD_COUNT = 37
     MAX_TEXTS = 1024
+    MAX_TERMS = 2 * ROLES + 2 * MAX_TEXTS
 
 KINDS = (
     "text", "texts", "texts_by_name", "anything", "group", "pool", "node", "count", "priority", "flag", "amount",

@@ -1,30 +1,33 @@
 # The live driver. Each call checks its arguments, moves the clock, calls the engine, and only then collects events.
 # The host's own code (a `__float__`, a finaliser) can run before or after that, but never in the middle.
+# So under the GIL each call is atomic. Without it, a critical section on the scheduler makes it so. Those never nest.
 
 cimport cython
 from libc.math cimport llrint
 
-from base cimport NEVER, NONE, SECOND_US, UNLIMITED, i32, i64
-from codes cimport ENDED, HOST_CANCELLED, HOST_FAILED, HOST_FINISHED, OUT_OF_MEMORY, QUEUED, RESUMED, Hand, Reason
-from containers.arena cimport arena_clear
+from base cimport NONE, SECOND_US, UNLIMITED, i32, i64, rarely
+from codes cimport ENDED, HOST_CANCELLED, HOST_FAILED, HOST_FINISHED, OUT_OF_MEMORY, Reason
+from containers.arena cimport Arena, arena_clear, arena_destroy, arena_init
+from drivers.tally cimport Tally, count_ending, extend_tallies
 from engine cimport calls
-from engine.explain cimport full_node, pool_state, waiter_ahead
 from engine.grants cimport release
-from engine.limits cimport idle_reserve, idle_reserve_slots, total_need
-from engine.meter cimport spent_today
 from engine.reload cimport home_under, reserve_restore, settle
 from engine.resize cimport resize
-from engine.state cimport (
-    Engine, Request, cells_of, event_at, group_at, node_at, pool_at, pool_of, request_at, reserve_requests, tenant_at,
-)
+from engine.state cimport Engine, Request, cells_of, event_at, request_at, reserve_requests
 from engine.tables cimport KEY, Ask, put
-from engine.timers cimport catch_up, next_timer
+from engine.timers cimport next_timer
 
 from forebay.errors import InputError, InputTypeError
 
 
+cdef int failure(reason) except -1:
+    if reason is not None and checked_text("reason", reason) != "out_of_memory":
+        raise unexpected(InputError, "reason", "'out_of_memory' or None", reason)
+    return HOST_FAILED if reason is None else OUT_OF_MEMORY
+
+
 @cython.no_gc_clear
-cdef class Scheduler(Driver):
+cdef class Scheduler(Live):
     """The calls of `forebay.Scheduler` that are made for each request."""
 
     cdef list live       # tickets, by the index of their record
@@ -33,10 +36,15 @@ cdef class Scheduler(Driver):
     cdef Py_ssize_t prune_at
     cdef dict keys
     cdef i64 last_key
+    cdef dict by_id      # the live tickets, once a batch has needed that
+    cdef Arena tallies   # by group, once metrics have needed them
 
     def __cinit__(self, _tables):
         self.live, self.pending, self.keys = [], [], {}
-        self.engine.has_host = True
+        arena_init(&self.tallies, sizeof(Tally))
+
+    def __dealloc__(self):
+        arena_destroy(&self.tallies)
 
     def __reduce__(self):
         raise InputTypeError("a scheduler cannot be copied or pickled; a new one can `restore` its work")
@@ -50,9 +58,6 @@ cdef class Scheduler(Driver):
 
     cdef inline bint is_live(self, Ticket ticket) noexcept:
         return ticket.index != NONE and calls.is_live(request_at(&self.engine, ticket.index))
-
-    cdef inline int tick(self, i64 now_us, bint including_now) except -1:
-        return enough_memory(catch_up(&self.engine, now_us, including_now))
 
     cdef inline int reserve_tickets(self, i64 count) except -1:
         while len(self.live) < self.engine.requests.used + count:
@@ -77,6 +82,8 @@ cdef class Scheduler(Driver):
     cdef inline int attach(self, Ticket ticket, i32 index, Key key) except -1:
         ticket.index = index
         self.live[index] = ticket
+        if rarely(self.by_id is not None):
+            self.by_id[ticket.outcome().id] = ticket
         if key is not None:
             ticket.key = key
             key.tickets += 1
@@ -89,6 +96,10 @@ cdef class Scheduler(Driver):
             self.keep_nodes(ticket)
         request = request_at(&self.engine, ticket.index)
         ticket.last, ticket.ended_us = request.outcome, ended_us
+        if rarely(self.by_id is not None):
+            self.by_id.pop(ticket.last.id, None)
+        if rarely(self.tallies.used):
+            count_ending(&self.tallies, &ticket.last)
         release(&self.engine, ticket.index)
         self.live[ticket.index], ticket.index = None, NONE
         if ticket.key is not None:
@@ -105,9 +116,6 @@ cdef class Scheduler(Driver):
         finally:
             resume_collecting(was_enabled)
         return 0
-
-    cdef inline int collect(self) except -1:
-        return self.collect_events() if self.engine.events.size else 0
 
     cdef int collect_events(self) except -1:
         # If memory runs out here, the next call goes on from the same event.
@@ -155,8 +163,11 @@ cdef class Scheduler(Driver):
     cdef inline Ticket submit_ticket(self, Ticket ticket, i64 now_us):
         cdef Engine* e = &self.engine
         cdef Ask ask
-        cdef i32 home = ticket.fill(&ask, self._tables, self.wall(max(now_us, e.now_us)), True)
+        cdef Tables tables = self._tables
+        cdef i32 home = ticket.fill(&ask, tables, self.wall(max(now_us, e.now_us)), True)
         cdef Key key
+        if rarely(tables is not self._tables):  # a dict's own lock has let another thread in
+            return self.submit_ticket(ticket, now_us)
         self.reserve_tickets(1)
         self.tick(now_us, True)
         key = self.key_for(ticket, self._tables, home, &ask, self.keys)
@@ -170,8 +181,13 @@ cdef class Scheduler(Driver):
                 pass  # the host must get its ticket; the next call collects the events, or raises
         return ticket
 
-    cdef inline int end(self, Ticket ticket, now, Reason how) except -1:
+    cdef inline int end(self, ticket, now, Reason how) except -1:
+        cdef Ticket own = self.own(ticket)
         cdef i64 now_us = checked_time("now", now)
+        with cython.critical_section(self):
+            return self.end_at(own, now_us, how)
+
+    cdef inline int end_at(self, Ticket ticket, i64 now_us, Reason how) except -1:
         cdef Ticket again = None
         cdef i32 index
         if how >= HOST_FAILED:
@@ -200,45 +216,49 @@ cdef class Scheduler(Driver):
 
     def finish(self, ticket, now):
         """Ends a ticket whose work is done. A waiter is cancelled."""
-        self.end(self.own(ticket), now, HOST_FINISHED)
+        self.end(ticket, now, HOST_FINISHED)
 
     def cancel(self, ticket, now):
         """Ends a ticket whose work is no longer wanted."""
-        self.end(self.own(ticket), now, HOST_CANCELLED)
+        self.end(ticket, now, HOST_CANCELLED)
 
     def fail(self, ticket, now, reason=None):
         """Ends a ticket whose work has failed or was stopped. It may be rerun: see `ticket.rerun`."""
-        if reason is not None and checked_text("reason", reason) != "out_of_memory":
-            raise unexpected(InputError, "reason", "'out_of_memory' or None", reason)
-        self.end(self.own(ticket), now, HOST_FAILED if reason is None else OUT_OF_MEMORY)
+        self.end(ticket, now, <Reason>failure(reason))
 
     def renew(self, ticket, now):
         """Extends a ticket's lease. False if the ticket has ended."""
         cdef Ticket own = self.own(ticket)
+        cdef i64 now_us = checked_time("now", now)
         cdef bint is_live
-        self.tick(checked_time("now", now), False)
-        is_live = self.is_live(own)
-        if is_live:
-            calls.renew(&self.engine, own.index)
-        self.collect()
+        with cython.critical_section(self):
+            self.tick(now_us, False)
+            is_live = self.is_live(own)
+            if is_live:
+                calls.renew(&self.engine, own.index)
+            self.collect()
         return is_live
 
     def resize(self, ticket, units, now):
         """Changes the grant of a running ticket, if it fits and overtakes nobody. Returns whether it did."""
         cdef Ticket own = self.own(ticket)
-        cdef i64 size = checked_count("units", units, UNLIMITED)
+        cdef i64 size = checked_count("units", units, UNLIMITED), now_us = checked_time("now", now)
         cdef bint changed
-        self.tick(checked_time("now", now), False)
-        changed = self.is_live(own) and resize(&self.engine, own.index, size)
-        self.collect()
+        with cython.critical_section(self):
+            self.tick(now_us, False)
+            changed = self.is_live(own) and resize(&self.engine, own.index, size)
+            self.collect()
         return changed
 
     def advance(self, now):
         """Fires the timers that are due, and returns the events since the last call."""
-        self.tick(checked_time("now", now), True)
-        self.collect()
-        return self.take_pending() if self.pending else []
+        cdef i64 now_us = checked_time("now", now)
+        with cython.critical_section(self):
+            self.tick(now_us, True)
+            self.collect()
+            return self.take_pending() if self.pending else []
 
+    @cython.critical_section
     def next_deadline(self):
         """When to call `advance`: the latest `now` if events are pending, else the next timer, else None."""
         self.collect()
@@ -246,66 +266,47 @@ cdef class Scheduler(Driver):
             self.pending.pop()
         return seconds(self.engine.now_us if self.pending else next_timer(&self.engine))
 
+    @cython.critical_section
     def tickets(self):
         """The live tickets, in order of submission."""
-        return [ticket for index in self.live_indexes() if (ticket := self.live[index]) is not None]
+        return self.live_tickets()
+
+    cdef list live_tickets(self):
+        cdef bint was_enabled = PyGC_Disable()
+        try:
+            return [self.live[index] for index in self.live_indexes()]
+        finally:
+            resume_collecting(was_enabled)
 
     @property
     def wall_offset(self):
         """What to add to `now` to get Unix time."""
-        return self.engine.wall_offset_us / SECOND_US
+        return self._wall_offset
 
     @wall_offset.setter
     def wall_offset(self, offset):
         cdef i64 offset_us = llrint(checked_number("wall_offset", offset, -MAX_SECONDS, MAX_SECONDS, False) * SECOND_US)
-        enough_memory(calls.set_wall_offset(&self.engine, offset_us))
-        self.collect()
+        with cython.critical_section(self):
+            enough_memory(calls.set_wall_offset(&self.engine, offset_us))
+            self.collect()
 
     # What follows serves `forebay.Scheduler`, which has turned names into codes.
 
-    cdef int conclude(self) except -1:
-        # Fires the timers that a call has set for now.
-        self.tick(self.engine.now_us, True)
-        return self.collect()
-
-    def _steer(self, i32 pool, i32 node, int hand, now):
-        self.tick(checked_time("now", now), True)
-        calls.steer(&self.engine, self.primary(pool), checked_code(node, NONE, self.engine.nodes.size), <Hand>hand)
-        self.conclude()
-
-    def _report(self, i32 pool, const i32[::1] gauges, const double[::1] readings, now):
-        cdef Py_ssize_t at
-        self.tick(checked_time("now", now), True)
-        for at in range(min(gauges.shape[0], readings.shape[0])):
-            calls.record(&self.engine, checked_code(gauges[at], 0, self.engine.readings.size), readings[at])
-        calls.reconsider(&self.engine, self.primary(pool))
-        self.conclude()
-
-    def _complete_start(self, i32 replica, bint succeeded, now):
-        self.primary(pool_at(&self.engine, checked_code(replica, 0, self.engine.pools.size)).spec.parent)
-        self.tick(checked_time("now", now), True)
-        was_starting = calls.complete_start(&self.engine, replica, succeeded)
-        self.conclude()
-        return was_starting
-
-    cdef i32 primary(self, i32 pool) except -1:
-        if pool_at(&self.engine, checked_code(pool, 0, self.engine.pools.size)).spec.parent != NONE:
-            raise IndexError(pool)
-        return pool
-
     def _reconfigure(self, Tables tables not None, now):
+        cdef i64 now_us = checked_time("now", now)
         cdef bint was_enabled
-        self.tick(checked_time("now", now), True)
-        self.collect()
-        was_enabled = PyGC_Disable()
-        try:
-            self.reclassify(tables)
-        finally:
-            resume_collecting(was_enabled)
-        self.conclude()
+        with cython.critical_section(self):
+            self.tick(now_us, True)
+            self.collect()
+            was_enabled = PyGC_Disable()
+            try:
+                self.reclassify(tables)
+            finally:
+                resume_collecting(was_enabled)
+            self.conclude()
 
     cdef int reclassify(self, Tables tables) except -1:
-        cdef list tickets = [self.live[index] for index in self.live_indexes()], new_keys = []
+        cdef list tickets = self.live_tickets(), new_keys = []
         cdef Entries entries = Entries(len(tickets))
         cdef dict keys = {}
         cdef const Request* request
@@ -318,6 +319,8 @@ cdef class Scheduler(Driver):
             entry.index = ticket.index
             entry.home = ticket.fill(&entry.ask, tables, self.wall(request.outcome.submitted_us), False)
             new_keys.append(self.key_for(ticket, tables, home_under(&tables.c, request, entry.home), &entry.ask, keys))
+        if self.tallies.used:
+            enough_memory(extend_tallies(&self.tallies, tables.c.group_count))
         self.switch_to(tables, entries)
         self.keys = keys
         for at, ticket in enumerate(tickets):
@@ -325,14 +328,20 @@ cdef class Scheduler(Driver):
             self.attach(ticket, ticket.index, new_keys[at])
         return 0
 
+    @cython.critical_section
     def _home_pool(self, Ticket draft not None, i64 submitted_us):
         cdef Ask ask
         return self._tables.c.groups[draft.fill(&ask, self._tables, self.wall(submitted_us), True)].pool
 
     def _restore(self, list drafts not None, restart, now):
+        cdef i64 now_us = checked_time("now", now)
+        with cython.critical_section(self):
+            self.take_over(drafts, restart, now_us)
+
+    cdef int take_over(self, list drafts, restart, i64 now_us) except -1:
         cdef Entries entries = Entries(len(drafts))
         cdef const i64[:, ::1] pasts = restart.pasts
-        cdef i64 now_us = checked_time("now", now), cells = len(restart.nodes)
+        cdef i64 cells = len(restart.nodes)
         cdef list keys = []
         cdef bint was_enabled = PyGC_Disable()
         cdef Ticket ticket
@@ -354,69 +363,7 @@ cdef class Scheduler(Driver):
             settle(&self.engine, entries.at, entries.count)
         finally:
             resume_collecting(was_enabled)
-        self.conclude()
+        return self.conclude()
 
-    def _key_values(self):
+    cdef dict key_values(self):
         return {(<Key>key).code: value for value, key in self.keys.items()}
-
-    def _holding(self, ticket):
-        """What bears on a waiter, or None for a ticket that is not waiting."""
-        cdef Ticket own = self.own(ticket)
-        cdef bint was_enabled
-        if own.index == NONE or own.outcome().state != QUEUED:
-            return None
-        was_enabled = PyGC_Disable()
-        try:
-            return self.holding(own)
-        finally:
-            resume_collecting(was_enabled)
-
-    cdef dict holding(self, Ticket ticket):
-        cdef Engine* e = &self.engine
-        cdef const Request* request = request_at(e, ticket.index)
-        cdef const state.Pool* pool = pool_of(e, request)
-        cdef const state.Group* group = group_at(e, request.group)
-        cdef i32 ahead = waiter_ahead(e, ticket.index), node = full_node(e, request)
-        return {
-            "need": total_need(e, request),
-            "need_per_node": request.need,
-            "ahead": None if ahead == NONE else self.live[ahead],
-            "key": None if request.tenant == NONE else tenant_at(e, request.tenant).use,
-            "group": group.use,
-            "group_code": request.group,
-            "pool": pool.use,
-            "pool_code": request.outcome.pool,
-            "pool_state": POOL_STATES[<int>pool_state(e, pool)],
-            "spent_unit_us": spent_today(e, pool),
-            "in_service": pool.in_service,
-            "steered": pool.hand != RESUMED,
-            "idle_reserves": self.idle_reserves(pool, request.group),
-            "may_spill": request.extra != NONE and state.extra_of(e, request).line != NONE,
-            "backing_off": pool.retry_at_us != NEVER,
-            "replicas": self.replica_phases(pool),
-            "node": None if node == NONE else node_at(e, node).use,
-            "node_code": node,
-        }
-
-    cdef dict idle_reserves(self, const state.Pool* pool, i32 own):
-        # The units and slots that each other group of a pool keeps unused, by its code.
-        cdef const state.Group* group
-        cdef i32 code = pool.spec.group
-        found = {}
-        while code != NONE:
-            group = group_at(&self.engine, code)
-            if group.spec.reserves and code != own:
-                found[code] = {"units": idle_reserve(group), "slots": idle_reserve_slots(group)}
-            code = group.spec.next
-        return found
-
-    cdef list replica_phases(self, const state.Pool* pool):
-        cdef i32 code = pool.spec.next_replica
-        found = []
-        while code != NONE:
-            found.append(("down", "starting", "up")[<int>pool_at(&self.engine, code).phase])
-            code = pool_at(&self.engine, code).spec.next_replica
-        return found
-
-    def _reading(self, i32 gauge):
-        return state.reading_at(&self.engine, checked_code(gauge, 0, self.engine.readings.size))[0]

@@ -1,5 +1,6 @@
 # `Scheduler.submit`. It reads its keywords straight from the call, so it costs by those given, not by all it takes.
 
+cimport cython
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from cpython.type cimport PyType_Modified
@@ -26,20 +27,22 @@ cdef struct Given:  # borrowed from the caller
     PyObject* values[KEYWORD_COUNT]
 
 
-cdef inline int note(Given* given, name, PyObject* value) except -1:
-    cdef int place
-    found = KEYWORD_PLACES.get(name)
-    if found is None:
-        raise InputTypeError(f"{name}: unknown keyword{suggest(name, KEYWORDS)}")
-    place = found
+cdef inline void note_at(Given* given, int place, PyObject* value) noexcept:
     if <object>value is not None and not (given.places >> place) & 1U:
         given.places |= (<u64>1) << place
         given.values[place] = value
         given.count += 1
+
+
+cdef inline int note(Given* given, name, PyObject* value) except -1:
+    place = KEYWORD_PLACES.get(name)
+    if place is None:
+        raise InputTypeError(f"{name}: unknown keyword{suggest(name, KEYWORDS)}")
+    note_at(given, place, value)
     return 0
 
 
-cdef inline Ticket drafted(Scheduler scheduler, const Given* given):
+cdef inline Ticket drafted(Driver scheduler, const Given* given):
     # A ticket with checked keywords and no request yet.
     cdef Ticket ticket = Ticket.__new__(Ticket)
     cdef u64 places = given.places
@@ -74,11 +77,13 @@ cdef object submit(Scheduler scheduler, PyObject** arguments, Py_ssize_t positio
     if now == NULL or positional > 1:
         raise InputTypeError("submit takes `now`, then keywords")
     now_us = checked_time("now", <object>now)
-    return scheduler.submit_ticket(drafted(scheduler, &given), now_us)
+    ticket = drafted(scheduler, &given)
+    with cython.critical_section(scheduler):
+        return scheduler.submit_ticket(ticket, now_us)
 
 
-def draft(Scheduler scheduler not None, dict keywords not None):
-    """A ticket for `Scheduler._restore` to take over."""
+def draft(Driver scheduler not None, dict keywords not None):
+    """A ticket with checked keywords and no request."""
     cdef list items = list(keywords.items())
     cdef Given given
     given.places = given.count = 0
@@ -87,10 +92,19 @@ def draft(Scheduler scheduler not None, dict keywords not None):
     return drafted(scheduler, &given)
 
 
-cdef bytes SUBMIT_DOC = (
-    f"submit($self, /, now, *, {', '.join([f'{name}=None' for name in KEYWORDS])})\n--\n\n"
-    "Returns a ticket that is running, queued or already refused."
-).encode()
-cdef PyMethodDef SUBMIT = PyMethodDef(b"submit", <PyCFunction><void*>submit, METH_FASTCALL | METH_KEYWORDS, SUBMIT_DOC)
-(<dict>(<PyTypeObject*>Scheduler).tp_dict)["submit"] = PyDescr_NewMethod(<PyTypeObject*>Scheduler, &SUBMIT)
-PyType_Modified(Scheduler)
+cdef list METHODS = []  # the memory of the methods that are added here
+
+
+cdef add_method(type owner, void* function, bytes name, str leading, str summary):
+    # For a function like `submit`, which takes `leading` and then a request's keywords.
+    cdef bytearray memory = bytearray(sizeof(PyMethodDef))
+    cdef PyMethodDef* method = <PyMethodDef*><char*>memory
+    keywords = ", ".join([f"{keyword}=None" for keyword in KEYWORDS])
+    cdef bytes doc = name + f"($self, /, {leading}*, {keywords})\n--\n\n{summary}".encode()
+    METHODS.append((memory, name, doc))
+    method[0] = PyMethodDef(name, <PyCFunction>function, METH_FASTCALL | METH_KEYWORDS, doc)
+    (<dict>(<PyTypeObject*>owner).tp_dict)[name.decode()] = PyDescr_NewMethod(<PyTypeObject*>owner, method)
+    PyType_Modified(owner)
+
+
+add_method(Scheduler, <void*>submit, b"submit", "now, ", "Returns a ticket that is running, queued or already refused.")

@@ -3,7 +3,7 @@
 cimport cython
 
 from base cimport NEVER, NONE, SECOND_US, highest_bit, i32, i64, u64
-from codes cimport OVER_BUDGET, QUEUED, REJECTED, TIMED_OUT, TOO_LARGE
+from codes cimport OVER_BUDGET, QUEUED, REJECTED, STOPPING, TIMED_OUT, TOO_LARGE
 from engine.calendar cimport next_midnight
 from engine.classify cimport classify
 from engine.explain cimport why_waiting
@@ -29,6 +29,11 @@ cdef class Links:
     cdef Ticket rerun
     cdef Ticket rerun_of
     cdef tuple nodes
+    # A gate's. It calls each of the first two once: when the wait is over, and when the work must stop or has ended.
+    cdef object wake
+    cdef list on_stop
+    cdef bint is_released
+    cdef bint is_shut_out
 
 
 cdef inline seconds(i64 time_us):
@@ -65,10 +70,30 @@ cdef class Ticket:
     def __reduce__(self):
         raise InputTypeError("a ticket belongs to its scheduler, and cannot be copied or pickled")
 
-    cdef inline const Outcome* outcome(self) except NULL:
+    cdef inline int check_owned(self) except -1:
         if self.owner is None:
             raise InputTypeError("tickets are made by Scheduler.submit")
+        return 0
+
+    cdef inline const Outcome* outcome(self) except NULL:
+        self.check_owned()
         return &self.last if self.index == NONE else &request_at(&self.owner.engine, self.index).outcome
+
+    cdef inline Outcome seen(self) except *:
+        # For callers that are not in the owner's critical section.
+        self.check_owned()
+        with cython.critical_section(self.owner):
+            return self.outcome()[0]
+
+    cdef inline Tables tables(self):
+        # Codes keep their names in later tables, so these may be read after the outcome.
+        with cython.critical_section(self.owner):
+            return self.owner._tables
+
+    cdef inline int why(self) except -1:
+        if self.outcome().state == QUEUED and self.index != NONE:
+            return why_waiting(&self.owner.engine, request_at(&self.owner.engine, self.index))
+        return self.outcome().reason
 
     cdef inline value_at(self, int position):
         return self.first if position == 0 else self.second if position == 1 else self.others[position - 2]
@@ -88,7 +113,12 @@ cdef class Ticket:
 
     cdef inline i32 fill(self, Ask* ask, Tables tables, i64 wall_us, bint strict) except -1:
         # Classifies its request, and returns the home group. It runs none of the host's code.
-        cdef i32[2 * ROLES + 2 * MAX_TEXTS] terms
+        cdef i32[MAX_TERMS] terms
+        cdef int count = self.gather(ask, terms, tables, strict)
+        return classify(&tables.c, ask, terms, count, wall_us)
+
+    cdef inline int gather(self, Ask* ask, i32* terms, Tables tables, bint strict) except -1:
+        # Writes its own fields, and the terms that rules know. Returns how many of those there are.
         cdef u64 given = self.given
         cdef int position = 0, count = 0, place, kind
         cdef i32 code
@@ -104,7 +134,7 @@ cdef class Ticket:
                     put(ask, KEYWORD_FIELDS[place], code)
             elif kind != ANYTHING and (tables.matched >> place) & 1U:
                 count += add_terms(&terms[count], tables, place, value)
-        return classify(&tables.c, ask, terms, count, wall_us)
+        return count
 
     cdef str key_value(self, Tables tables, i32 source):
         place, tag = tables.key_sources[source]
@@ -121,7 +151,6 @@ cdef class Ticket:
     cdef tuple node_names(self):
         cdef bint was_enabled
         cdef i32 cell
-        self.outcome()
         if self.index == NONE:
             return self.links is not None and self.links.nodes or ()
         was_enabled, cell = PyGC_Disable(), cells_of(&self.owner.engine, request_at(&self.owner.engine, self.index))
@@ -137,83 +166,85 @@ cdef class Ticket:
     @property
     def id(self):
         """Its number in order of submission, from 1."""
-        return self.outcome().id
+        return self.seen().id
 
     @property
     def state(self):
         """Where it is in its life."""
-        return STATES[self.outcome().state]
+        return STATES[self.seen().state]
 
     @property
     def reason(self):
         """Why it waits, is stopping or has ended. None while it runs."""
-        if self.outcome().state == QUEUED and self.index != NONE:
-            return REASONS[<int>why_waiting(&self.owner.engine, request_at(&self.owner.engine, self.index))]
-        return REASONS[self.outcome().reason]
+        self.check_owned()
+        with cython.critical_section(self.owner):
+            return REASONS[self.why()]
 
     @property
     def route(self):
         """How it came to its pool."""
-        return ROUTES[self.outcome().route]
+        return ROUTES[self.seen().route]
 
     @property
     def moved_because(self):
         """The cause of its last move, or None."""
-        return REASONS[self.outcome().moved_because]
+        return REASONS[self.seen().moved_because]
 
     @property
     def group(self):
         """Its home group."""
-        cdef i32 code = self.outcome().home
-        return self.owner._tables.group_names[code]
+        cdef i32 code = self.seen().home
+        return self.tables().group_names[code]
 
     @property
     def pool(self):
         """The pool that it is in."""
-        cdef i32 code = self.outcome().pool
-        return self.owner._tables.pool_names[code]
+        cdef i32 code = self.seen().pool
+        return self.tables().pool_names[code]
 
     @property
     def priority(self):
         """Its priority, as settled at home."""
-        return self.outcome().priority
+        return self.seen().priority
 
     @property
     def granted(self):
         """Its units in all. 0 until it starts."""
-        return self.outcome().granted
+        return self.seen().granted
 
     @property
     def borrowed(self):
         """Whether its group has a `reserve`, and it started beyond it."""
-        return bool(self.outcome().borrowed)
+        return bool(self.seen().borrowed)
 
     @property
     def node(self):
         """The one node that it runs on, or None."""
-        names = self.node_names()
-        return names[0] if len(names) == 1 else None
+        nodes = self.nodes
+        return next(iter(nodes)) if len(nodes) == 1 else None
 
     @property
     def nodes(self):
         """Its units by node."""
-        names = self.node_names()
-        return dict.fromkeys(names, self.outcome().granted // max(len(names), 1))
+        self.check_owned()
+        with cython.critical_section(self.owner):
+            names, granted = self.node_names(), self.outcome().granted
+        return dict.fromkeys(names, granted // max(len(names), 1))
 
     @property
     def submitted(self):
         """When it was submitted."""
-        return seconds(self.outcome().submitted_us)
+        return seconds(self.seen().submitted_us)
 
     @property
     def started(self):
         """When it started, or None."""
-        return seconds(self.outcome().started_us)
+        return seconds(self.seen().started_us)
 
     @property
     def ended(self):
         """When it ended, or None."""
-        return seconds(self.ended_us) if self.index == NONE else None
+        return seconds(self.ended_us) if self.seen().state > STOPPING else None
 
     @property
     def rerun(self):
@@ -285,9 +316,9 @@ cdef class Ticket:
 
     def refusal(self):
         """For a refused ticket, the error to raise. Else None."""
-        cdef Outcome outcome = self.outcome()[0]
+        cdef Outcome outcome = self.seen()
         cdef i64 wall_us = self.ended_us + self.owner.engine.wall_offset_us
-        cdef Tables tables = self.owner._tables
+        cdef Tables tables = self.tables()
         if outcome.state != REJECTED and outcome.state != TIMED_OUT:
             return None
         retry_after = None

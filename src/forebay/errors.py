@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -42,6 +43,29 @@ class Rejected(ForebayError):
 
 class QueueTimeout(Rejected):
     """A request waited for as long as it was allowed to."""
+
+
+class GateClosed(Rejected):
+    """A request came to a gate that is closed, or was waiting when it closed."""
+
+
+class GateError(ForebayError, RuntimeError):
+    """A gate was taken to another process."""
+
+
+class MissingExtra(ForebayError, ImportError):
+    """A feature needs a package that is not installed."""
+
+
+@contextmanager
+def needing(package: str, extra: str) -> Iterator[None]:
+    """For the import of an optional package."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtra(
+            f'this needs {package}: pip install {package}, or ".[{extra}]" in a clone of forebay'
+        ) from error
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

@@ -5,11 +5,11 @@ from typing import Any
 
 from forebay import _kernel
 from forebay.bounds import US_PER_HOUR
-from forebay.enums import PoolState, Reason
+from forebay.enums import PoolState, Reason, State
 from forebay.policy import Pool
 from forebay.tables import Layout
 
-Facts = dict[str, Any]  # from the kernel's `_holding`
+Facts = dict[str, Any]  # from the kernel's `facts_of`
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,24 +29,20 @@ class Explanation:
 
 
 def explain(scheduler: _kernel.Scheduler, ticket: _kernel.Ticket) -> Explanation:
-    facts = scheduler._holding(ticket)
-    if facts is None:
-        why = "" if ticket.reason is None or ticket.reason.value == ticket.state.value else f" ({ticket.reason})"
-        return Explanation(ticket.reason, f"Request {ticket.id} is {ticket.state}{why} in pool {ticket.pool!r}.")
-    ahead = facts["ahead"] if ticket.reason == Reason.WAITER_AHEAD else None
-    blocked, scaling = ticket, _scaling(scheduler._tables.layout, ticket, facts)
-    while blocked.reason == Reason.WAITER_AHEAD and facts and facts["ahead"]:
-        blocked = facts["ahead"]
-        facts = scheduler._holding(blocked)
-    cause = _cause(scheduler, blocked, facts or {})
-    if ahead is None:
-        return replace(cause, text=f"Request {ticket.id} waits: {cause.text}.{scaling}")
-    text = f"Request {ticket.id} waits behind request {blocked.id}, which waits: {cause.text}.{scaling}"
-    return replace(cause, reason=Reason.WAITER_AHEAD, text=text, ahead=ahead)
+    layout, facts, blocked = _kernel.facts_of(scheduler, ticket)
+    request, state, reason = f"Request {facts['id']}", facts["state"], facts["reason"]
+    if state != State.QUEUED:
+        why = "" if reason is None or reason.value == state.value else f" ({reason})"
+        return Explanation(reason, f"{request} is {state}{why} in pool {facts['pool_name']!r}.")
+    cause, scaling = _cause(layout, blocked), _scaling(layout, facts)
+    if blocked["id"] == facts["id"]:
+        return replace(cause, text=f"{request} waits: {cause.text}.{scaling}")
+    text = f"{request} waits behind request {blocked['id']}, which waits: {cause.text}.{scaling}"
+    return replace(cause, reason=Reason.WAITER_AHEAD, text=text, ahead=facts["ahead"])
 
 
-def _cause(scheduler: _kernel.Scheduler, ticket: _kernel.Ticket, facts: Facts) -> Explanation:
-    layout, reason = scheduler._tables.layout, ticket.reason
+def _cause(layout: Layout, facts: Facts) -> Explanation:
+    reason = facts["reason"]
     pool, group = layout.pool_names[facts["pool_code"]], layout.group_names[facts["group_code"]]
     of_pool, of_group = layout.records.pools[facts["pool_code"]], layout.records.groups[facts["group_code"]]
     match reason:
@@ -66,11 +62,11 @@ def _cause(scheduler: _kernel.Scheduler, ticket: _kernel.Ticket, facts: Facts) -
         case Reason.RESERVED:
             return _reserved(layout, facts)
         case Reason.POOL_CLOSED:
-            return _closed(scheduler, facts, pool, ticket)
+            return _closed(layout, facts, pool)
         case Reason.POOL_STARTING:
             return Explanation(reason, f"pool {pool!r} is waking", f"pools.{pool}.suspend.wake_delay")
         case Reason.NODE_CLOSED:
-            return _watermark(scheduler, reason, pool, ticket) or Explanation(
+            return _watermark(layout, facts, reason, pool) or Explanation(
                 reason, f"the nodes of pool {pool!r} that it needs are drained or closed"
             )
     return Explanation(reason, "it is about to be considered")
@@ -101,12 +97,12 @@ def _reserved(layout: Layout, facts: Facts) -> Explanation:
     return Explanation(Reason.RESERVED, text, setting, most, used, need)
 
 
-def _scaling(layout: Layout, ticket: _kernel.Ticket, facts: Facts) -> str:
+def _scaling(layout: Layout, facts: Facts) -> str:
     """A sentence on why no replica has taken the waiter, in a pool that has them."""
-    scale, path = (layout.tables.get(ticket.pool) or Pool()).scale, f"pools.{ticket.pool}.scale"
+    scale, path = (layout.tables.get(facts["pool_name"]) or Pool()).scale, f"pools.{facts['pool_name']}.scale"
     if scale is None or facts["pool_state"] != PoolState.OPEN:
         return ""
-    if not facts["may_spill"] or ticket.reason in (Reason.KEY_SLOTS, Reason.KEY_CAPACITY, Reason.GROUP_CAPACITY):
+    if not facts["may_spill"] or facts["reason"] in (Reason.KEY_SLOTS, Reason.KEY_CAPACITY, Reason.GROUP_CAPACITY):
         return " It may not spill to a replica."
     if "starting" in facts["replicas"]:
         return " A replica is starting."
@@ -117,13 +113,12 @@ def _scaling(layout: Layout, ticket: _kernel.Ticket, facts: Facts) -> str:
     return f" A replica starts when more than {scale.above_queued} waiters could use it ({path}.above_queued)."
 
 
-def _watermark(scheduler: _kernel.Scheduler, reason: Reason, pool: str, ticket: _kernel.Ticket) -> Explanation | None:
+def _watermark(layout: Layout, facts: Facts, reason: Reason, pool: str) -> Explanation | None:
     """The first gauge that is over its limit: of the pool, or of the waiter's own node, or of any node."""
-    layout = scheduler._tables.layout
-    table, own = layout.tables.get(pool) or Pool(), ticket.request.get("node")
+    table, own = layout.tables.get(pool) or Pool(), facts["asked_node"]
     for node in (None, own) if own in (table.nodes or ()) else (None, *(table.nodes or ())):
         for gauge, most in (table.watermarks or {}).items():
-            if (reading := scheduler._reading(layout.codes.gauges[pool, node, gauge])) > most:
+            if (reading := facts["readings"][layout.codes.gauges[pool, node, gauge]]) > most:
                 place = f"pool {pool!r}" if node is None else f"node {node!r} of pool {pool!r}"
                 setting = f"pools.{pool}.watermarks.{gauge}"
                 text = f"{place} is closed while {gauge} reads {reading:g}, above {most:g} ({setting})"
@@ -131,10 +126,10 @@ def _watermark(scheduler: _kernel.Scheduler, reason: Reason, pool: str, ticket: 
     return None
 
 
-def _closed(scheduler: _kernel.Scheduler, facts: Facts, name: str, ticket: _kernel.Ticket) -> Explanation:
-    pool, state = scheduler._tables.layout.tables.get(name), facts["pool_state"]
+def _closed(layout: Layout, facts: Facts, name: str) -> Explanation:
+    pool, state = layout.tables.get(name), facts["pool_state"]
     is_over = facts["in_service"] and state != PoolState.OVER_BUDGET
-    if is_over and (watermark := _watermark(scheduler, Reason.POOL_CLOSED, name, ticket)):
+    if is_over and (watermark := _watermark(layout, facts, Reason.POOL_CLOSED, name)):
         return watermark
     if pool and pool.budget and state == PoolState.OVER_BUDGET:
         spent, most, setting = (

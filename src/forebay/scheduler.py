@@ -1,73 +1,44 @@
-"""`Scheduler`: the kernel's per-request calls, and the rarer ones that take names."""
+"""`Scheduler`: the kernel's per-request calls, their batch forms, and taking over live work."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from forebay import _kernel
 from forebay._kernel import Ticket
-from forebay.bounds import US_PER_SECOND
+from forebay.decisions import Decisions, checked_ids, request_columns
 from forebay.errors import InputError, InputTypeError
 from forebay.explain import Explanation, explain
-from forebay.policy import Policy
 from forebay.restart import Past, Restart
-from forebay.snapshot import Snapshot, SnapshotReader
-from forebay.tables import Layout
-from forebay.tables.layout import look_up
+from forebay.steering import Steering
 
 
-class Scheduler(_kernel.Scheduler):
+class Scheduler(Steering, _kernel.Scheduler):
     """Decides requests for a host with its own loop and clock. Call it from one thread at a time."""
 
     __slots__ = ("__weakref__",)
 
-    def __new__(cls, policy: Policy) -> Self:
-        return super().__new__(cls, _kernel.Tables(Layout(policy)))
+    def submit_batch(self, now: float, requests: Any) -> Decisions:
+        """Submits each row of a table whose columns are `submit`'s keywords. Returns a decision for each."""
+        columns, count = request_columns(requests)
+        return Decisions(_kernel.submit_rows(self, columns, count, now), self._layout)
 
-    @property
-    def policy(self) -> Policy:
-        """The policy in force."""
-        return self._tables.layout.policy
+    def finish_batch(self, ids: ArrayLike, now: float) -> None:
+        """Finishes the requests with these ids, in order."""
+        _kernel.end_rows(self, checked_ids(ids), now, "finish")
 
-    def open(self, pool: str, now: float) -> None:
-        """Puts a pool in service, whatever its plan says."""
-        self._steer(*self._tables.layout.action_codes("open", pool, None), now)
+    def cancel_batch(self, ids: ArrayLike, now: float) -> None:
+        """Cancels the requests with these ids, in order."""
+        _kernel.end_rows(self, checked_ids(ids), now, "cancel")
 
-    def drain(self, pool: str, now: float, node: str | None = None) -> None:
-        """Closes a pool, or one node of it, and lets its running work end."""
-        self._steer(*self._tables.layout.action_codes("drain", pool, node), now)
+    def fail_batch(self, ids: ArrayLike, now: float, reason: str | None = None) -> None:
+        """Fails the requests with these ids, in order."""
+        _kernel.end_rows(self, checked_ids(ids), now, "fail", reason)
 
-    def pause(self, pool: str, now: float) -> None:
-        """Closes a pool, and tells its running work to stop."""
-        self._steer(*self._tables.layout.action_codes("pause", pool, None), now)
-
-    def resume(self, pool: str, now: float, node: str | None = None) -> None:
-        """Lets a pool follow its plan again, or reopens one node of it."""
-        self._steer(*self._tables.layout.action_codes("resume", pool, node), now)
-
-    def report(self, pool: str, gauges: Mapping[str, float], now: float, node: str | None = None) -> None:
-        """Records readings of a pool's gauges, or of one node's, all at once."""
-        layout = self._tables.layout
-        pool_code, _ = layout.pool_code(pool), layout.node_code(pool, node)
-        if not isinstance(gauges, Mapping):
-            raise InputTypeError(f"gauges: expected a dict of readings by name, got {type(gauges).__name__}")
-        readings = {
-            layout.gauge_code(pool, node, name): _kernel.to_amount(str(name), value) for name, value in gauges.items()
-        }
-        self._report(pool_code, np.array(list(readings), np.int32), np.array(list(readings.values()), float), now)
-
-    def replica_ready(self, name: str, now: float) -> bool:
-        """Says that a replica has started. False if it was not starting."""
-        return self._complete_start(self._replica(name), True, now)
-
-    def replica_failed(self, name: str, now: float) -> bool:
-        """Says that a replica could not be started. False if it was not starting."""
-        return self._complete_start(self._replica(name), False, now)
-
-    def reconfigure(self, policy: Policy, now: float) -> None:
-        """Applies a new policy at once. Running work keeps its grant, and waiters keep their place."""
-        self._reconfigure(_kernel.Tables(Layout(policy, self._tables.layout.codes)), now)
+    def advance_batch(self, now: float) -> Decisions:
+        """`advance`, with a decision for each event."""
+        return Decisions(_kernel.describe_events(self, self.advance(now)), self._layout)
 
     def restore(
         self, now: float, requests: Iterable[Mapping[str, Any]], spent: Mapping[str, float] | None = None
@@ -75,7 +46,7 @@ class Scheduler(_kernel.Scheduler):
         """Takes over running and waiting work, and the day's spent unit-hours. Returns tickets in the order given."""
         if isinstance(requests, Mapping | str) or not isinstance(requests, Iterable):
             raise InputTypeError(f"requests: expected a list of dicts, got {type(requests).__name__}")
-        layout, now_us = self._tables.layout, max(_kernel.to_microseconds("now", now), self._now_us or 0)
+        layout, now_us = self._layout, max(_kernel.to_microseconds("now", now), self._now_us or 0)
         drafts = [self._draft(f"requests[{index}]", request, now_us) for index, request in enumerate(requests)]
         by_age = sorted(drafts, key=lambda draft: draft[1].submitted_us)
         self._restore([ticket for ticket, _ in by_age], Restart(layout, [past for _, past in by_age], spent), now)
@@ -84,23 +55,6 @@ class Scheduler(_kernel.Scheduler):
     def explain(self, ticket: Ticket) -> Explanation:
         """Why a ticket waits, with the limit, its use and the key to change."""
         return explain(self, ticket)
-
-    def snapshot(self) -> Snapshot:
-        """Every pool and group, as of the latest `now`."""
-        if self._now_us is None:  # looking must not start the clock
-            twin = Scheduler(self.policy)
-            twin.wall_offset = self.wall_offset
-            twin.advance(0)
-            return twin.snapshot()
-        return SnapshotReader(self._tables.layout, self._accounts(), self._key_values()).read(
-            self._now_us / US_PER_SECOND
-        )
-
-    def _replica(self, name: str) -> int:
-        codes = self._tables.layout.codes.pools
-        if isinstance(name, str) and "/" in name and name in codes:
-            return codes[name]
-        return look_up(name, {replica: code for replica, code in codes.items() if "/" in replica}, "replica")
 
     def _draft(self, label: str, request: Mapping[str, Any], now_us: int) -> tuple[Ticket, Past]:
         try:
@@ -120,7 +74,7 @@ class Scheduler(_kernel.Scheduler):
             started_us = now_us - _kernel.to_microseconds("elapsed", elapsed)
             submitted_us = now_us - _kernel.to_microseconds("age", keywords.pop("age", elapsed))
             ticket = _kernel.draft(self, keywords)
-            home = self._tables.layout.pool_names[self._home_pool(ticket, submitted_us)]
+            home = self._layout.pool_names[self._home_pool(ticket, submitted_us)]
             return ticket, Past(
                 label,
                 submitted_us,

@@ -1,0 +1,104 @@
+# A scheduler's calls for many requests at once. Each checks all its rows before it acts on the first.
+
+cimport cython
+from cpython.tuple cimport PyTuple_GET_ITEM
+
+from base cimport NONE, i64
+from codes cimport HOST_CANCELLED, HOST_FINISHED, Reason
+from drivers.decision cimport describe, describe_nothing, describe_outcome
+from engine.state cimport request_at
+from engine.tables cimport Ask
+from forebay.api cimport forebay_decision
+
+from forebay.errors import InputError
+
+
+cdef inline void describe_ticket(forebay_decision* decision, Scheduler scheduler, Ticket ticket) noexcept:
+    if ticket.index == NONE:
+        describe_outcome(decision, &ticket.last, scheduler.engine.now_us)
+    else:
+        describe(decision, &scheduler.engine, request_at(&scheduler.engine, ticket.index))
+
+
+cdef list drafted_rows(Scheduler scheduler, dict columns, Py_ssize_t count):
+    cdef list tickets = [], values = list(map(tuple, columns.values()))
+    cdef list places = [KEYWORD_PLACES[name] for name in columns]
+    cdef bint has_names = any([GROUP_NAME <= KEYWORD_KINDS[<int>place] <= NODE_NAME for place in places])
+    cdef Py_ssize_t row = 0, column
+    cdef Tables tables
+    cdef Ticket ticket
+    cdef Given given
+    cdef Ask ask
+    with cython.critical_section(scheduler):
+        tables = scheduler._tables
+    for column in range(len(values)):
+        checked_code(len(values[column]) - count, 0, 1)
+    try:
+        for row in range(count):
+            given.places = given.count = 0
+            for column in range(len(values)):
+                note_at(&given, places[column], PyTuple_GET_ITEM(values[column], row))
+            ticket = drafted(scheduler, &given)
+            if has_names:
+                ticket.fill(&ask, tables, 0, True)
+            tickets.append(ticket)
+    except InputError as error:
+        raise type(error)(f"row {row}, column {error}") from None
+    return tickets
+
+
+def submit_rows(Scheduler scheduler not None, dict columns not None, Py_ssize_t count, now):
+    """Returns the bytes of a decision for each row."""
+    cdef i64 now_us = checked_time("now", now)
+    cdef list tickets = drafted_rows(scheduler, columns, count)
+    cdef bytearray memory = bytearray(count * sizeof(forebay_decision))
+    cdef forebay_decision* decisions = <forebay_decision*><char*>memory
+    cdef Py_ssize_t row = 0
+    with cython.critical_section(scheduler):
+        scheduler.tick(now_us, True)
+        try:
+            for row in range(count):
+                describe_ticket(&decisions[row], scheduler, scheduler.submit_ticket(tickets[row], now_us))
+        except BaseException:  # no memory; the host will never learn of the rows before
+            for ticket in reversed(tickets[:row]):
+                scheduler.end_at(ticket, now_us, HOST_CANCELLED)
+            raise
+        scheduler.collect()
+    return memory
+
+
+def end_rows(Scheduler scheduler not None, const i64[::1] ids, now, str how not None, reason=None):
+    """Ends the tickets with these ids, in order."""
+    cdef i64 now_us = checked_time("now", now)
+    cdef int ending = HOST_FINISHED if how == "finish" else HOST_CANCELLED if how == "cancel" else failure(reason)
+    cdef Py_ssize_t row
+    cdef Ticket ticket
+    with cython.critical_section(scheduler):
+        for row in range(ids.shape[0]):
+            if not 0 < ids[row] <= scheduler.engine.last_id:
+                raise InputError(f"ids, row {row}: this scheduler has given no request the id {ids[row]}")
+        if scheduler.by_id is None:
+            scheduler.by_id = {ticket.outcome().id: ticket for ticket in scheduler.live_tickets()}
+        scheduler.tick(now_us, False)
+        scheduler.collect()
+        for row in range(ids.shape[0]):
+            ticket = scheduler.by_id.get(ids[row])
+            if ticket is not None:
+                scheduler.end_at(ticket, now_us, <Reason>ending)
+
+
+def describe_events(Scheduler scheduler not None, list events not None):
+    """Returns the bytes of a decision for each of its events."""
+    cdef bytearray memory = bytearray(len(events) * sizeof(forebay_decision))
+    cdef forebay_decision* decision = <forebay_decision*><char*>memory
+    cdef dict pools = scheduler._layout.codes.pools
+    cdef Event event
+    for event in tuple(events):
+        if event.ticket is None:
+            describe_nothing(decision)
+        else:
+            with cython.critical_section(scheduler):
+                describe_ticket(decision, scheduler, scheduler.own(event.ticket))
+        decision.event, decision.time, decision.pool = EVENT_KINDS.index(event.kind), event.time, pools[event.pool]
+        decision += 1
+    return memory

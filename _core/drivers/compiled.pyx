@@ -1,0 +1,157 @@
+# The owner of an engine that compiled code drives through table.pxd. Python's calls take turns with that code's.
+
+cimport cython
+from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_New, PyCapsule_SetContext
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.object cimport PyObject
+from libc.math cimport llrint
+
+from base cimport SECOND_US, i32, i64, u64
+from containers.arena cimport arena_append, arena_destroy, arena_init, arena_reserve
+from drivers cimport table
+from engine.reload cimport Entry, home_under
+from engine.state cimport Request, request_at
+from forebay.api cimport FOREBAY_API_VERSION, FOREBAY_CAPSULE, forebay_api, forebay_request
+
+import itertools
+
+from forebay.errors import InputError, InputTypeError
+
+cdef forebay_api API
+API.version, API.submit, API.read = FOREBAY_API_VERSION, table.api_submit, table.api_read
+API.finish, API.cancel, API.fail = table.api_finish, table.api_cancel, table.api_fail
+API.renew, API.resize, API.advance = table.api_renew, table.api_resize, table.api_advance
+API.next_event, API.next_deadline = table.api_next_event, table.api_next_deadline
+
+cdef object SALTS = itertools.count(1)
+
+
+@cython.final
+@cython.internal
+cdef class Templates:
+    # The keywords of a scheduler's templates, under one policy.
+
+    cdef table.Templates c
+    cdef dict key_codes
+
+    def __cinit__(self):
+        arena_init(&self.c.records, sizeof(table.Template))
+        arena_init(&self.c.terms, sizeof(i32))
+        arena_init(&self.c.keys, sizeof(i64))
+        self.key_codes = {}
+
+    def __dealloc__(self):
+        arena_destroy(&self.c.records)
+        arena_destroy(&self.c.terms)
+        arena_destroy(&self.c.keys)
+
+    cdef int add(self, Ticket draft, Tables tables, bint strict) except -1:
+        cdef i32[MAX_TERMS] terms
+        cdef table.Template template
+        cdef i32 at
+        template.term_count = draft.gather(&template.ask, terms, tables, strict)
+        template.first_term, template.first_key = self.c.terms.size, self.c.keys.size
+        values = [draft.key_value(tables, at) for at in range(len(tables.key_sources))]
+        codes = [self.key_codes.setdefault(value, len(self.key_codes)) for value in values]
+        enough_memory(arena_reserve(&self.c.records, 1) and arena_reserve(&self.c.keys, len(codes)))
+        enough_memory(arena_reserve(&self.c.terms, template.term_count + 1))
+        for at in range(template.term_count):
+            (<i32*>self.c.terms.data)[arena_append(&self.c.terms)] = terms[at]
+        for code in codes:
+            (<i64*>self.c.keys.data)[arena_append(&self.c.keys)] = code
+        (<table.Template*>self.c.records.data)[arena_append(&self.c.records)] = template
+        return 0
+
+
+cdef void drop_owner(object capsule) noexcept:
+    Py_XDECREF(<PyObject*>PyCapsule_GetContext(capsule))
+
+
+@cython.no_gc_clear
+cdef class Compiled(Live):
+    """The part of `forebay.CompiledScheduler` that the function table works on."""
+
+    cdef table.Host host
+    cdef Templates templates
+    cdef list drafts
+
+    def __cinit__(self, _tables):
+        self.templates, self.drafts = Templates(), []
+        self.host.head.api, self.host.engine, self.host.templates = &API, &self.engine, &self.templates.c
+        # Steps of the golden ratio keep the generations of any two schedulers far apart.
+        self.host.salt = <u64>next(SALTS) * 0x9E3779B97F4A7C15ULL >> (64 - table.GENERATION_BITS)
+        arena_init(&self.host.slots, sizeof(table.Slot))
+        self._add_template(draft(self, {}))
+
+    def __dealloc__(self):
+        arena_destroy(&self.host.slots)
+
+    def __reduce__(self):
+        raise InputTypeError("a scheduler cannot be copied or pickled")
+
+    @property
+    def address(self):
+        """Its `forebay_scheduler *`, which is valid for as long as this object is kept."""
+        return <size_t>&self.host
+
+    def capsule(self):
+        """For `forebay_from_capsule`. It keeps the scheduler alive."""
+        capsule = PyCapsule_New(&self.host, FOREBAY_CAPSULE, drop_owner)
+        PyCapsule_SetContext(capsule, <void*>self)
+        Py_INCREF(self)
+        return capsule
+
+    def _take_turn(self):
+        if not table.take(&self.host.is_busy):
+            raise InputError("this scheduler is in another call; it takes one at a time")
+
+    def _end_turn(self):
+        table.leave(&self.host, 0)
+
+    # The caller of each of these has taken its turn.
+
+    def _start_at(self, offset):
+        self.engine.wall_offset_us = llrint(
+            checked_number("wall_offset", offset, -MAX_SECONDS, MAX_SECONDS, False) * SECOND_US
+        )
+
+    def _add_template(self, Ticket keywords not None):
+        self.drafts.append(keywords)
+        try:
+            self.templates.add(keywords, self._tables, True)
+        except BaseException:
+            self.drafts.pop()
+            raise
+        return len(self.drafts) - 1
+
+    def _reconfigure(self, Tables tables not None, now):
+        cdef i64 now_us = checked_time("now", now)
+        cdef Templates templates = Templates()
+        cdef const forebay_request* asked
+        cdef const Request* request
+        cdef Entries entries
+        cdef Entry* entry
+        cdef i32 at, home
+        self.check_follows(tables)
+        for keywords in self.drafts:
+            templates.add(keywords, tables, False)
+        self.tick(now_us, True)
+        indexes = self.live_indexes()
+        entries = Entries(len(indexes))
+        for at in range(entries.count):
+            entry = &entries.at[at]
+            entry.index = indexes[at]
+            request, asked = request_at(&self.engine, entry.index), &table.slot_at(&self.host, entry.index).request
+            entry.home = table.fill(&templates.c, &tables.c, asked, &entry.ask, self.wall(request.outcome.submitted_us))
+            home = home_under(&tables.c, request, entry.home)
+            table.put_key(&templates.c, asked.template_id, tables.c.groups[home].key_source, &entry.ask)
+        self.switch_to(tables, entries)
+        self.templates, self.host.templates = templates, &templates.c
+        self.conclude()
+
+    cdef int collect_events(self) except -1:
+        table.count_events(&self.host)
+        return 0
+
+    cdef dict key_values(self):
+        return {code: value for value, code in self.templates.key_codes.items()}

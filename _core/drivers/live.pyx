@@ -1,0 +1,86 @@
+# What the drivers with a host share: the clock, and the calls that act on pools. Python has turned names into codes.
+
+cimport cython
+
+from base cimport NONE, SECOND_US, i32, i64
+from codes cimport Hand
+from engine cimport calls
+from engine.state cimport pool_at
+from engine.timers cimport catch_up
+
+
+@cython.no_gc_clear
+cdef class Live(Driver):
+    """An engine whose host passes the time in."""
+
+    def __cinit__(self, _tables):
+        self.engine.has_host = True
+
+    @cython.final
+    cdef inline int tick(self, i64 now_us, bint including_now) except -1:
+        return enough_memory(catch_up(&self.engine, now_us, including_now))
+
+    @cython.final
+    cdef inline int collect(self) except -1:
+        return self.collect_events() if self.engine.events.size else 0
+
+    cdef int collect_events(self) except -1:
+        raise NotImplementedError
+
+    cdef dict key_values(self):
+        # The value of a `per` key for each of its codes.
+        raise NotImplementedError
+
+    cdef int conclude(self) except -1:
+        # Fires the timers that a call has set for now.
+        self.tick(self.engine.now_us, True)
+        return self.collect()
+
+    cdef i32 primary(self, i32 pool) except -1:
+        if pool_at(&self.engine, checked_code(pool, 0, self.engine.pools.size)).spec.parent != NONE:
+            raise IndexError(pool)
+        return pool
+
+    @property
+    def _layout(self):
+        with cython.critical_section(self):
+            return self._tables.layout
+
+    @property
+    def _wall_offset(self):
+        return self.engine.wall_offset_us / SECOND_US
+
+    def _steer(self, i32 pool, i32 node, int hand, now):
+        cdef i64 now_us = checked_time("now", now)
+        with cython.critical_section(self):
+            self.tick(now_us, True)
+            calls.steer(&self.engine, self.primary(pool), checked_code(node, NONE, self.engine.nodes.size), <Hand>hand)
+            self.conclude()
+
+    def _report(self, i32 pool, const i32[::1] gauges, const double[::1] readings, now):
+        cdef i64 now_us = checked_time("now", now)
+        cdef Py_ssize_t at
+        with cython.critical_section(self):
+            self.tick(now_us, True)
+            for at in range(min(gauges.shape[0], readings.shape[0])):
+                calls.record(&self.engine, checked_code(gauges[at], 0, self.engine.readings.size), readings[at])
+            calls.reconsider(&self.engine, self.primary(pool))
+            self.conclude()
+
+    def _complete_start(self, i32 replica, bint succeeded, now):
+        cdef i64 now_us = checked_time("now", now)
+        with cython.critical_section(self):
+            self.primary(pool_at(&self.engine, checked_code(replica, 0, self.engine.pools.size)).spec.parent)
+            self.tick(now_us, True)
+            was_starting = calls.complete_start(&self.engine, replica, succeeded)
+            self.conclude()
+        return was_starting
+
+    @cython.critical_section
+    def _state(self):
+        """For a snapshot, all of one moment: the layout, the accounts, the keys' values and the time."""
+        cdef bint was_enabled = PyGC_Disable()
+        try:
+            return self._tables.layout, self.accounts(), self.key_values(), self.engine.now_us
+        finally:
+            resume_collecting(was_enabled)

@@ -1,0 +1,58 @@
+"""`CompiledScheduler`: a scheduler for code in C, Cython or Numba to drive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self, Unpack
+
+from forebay import _kernel
+from forebay.errors import InputError
+from forebay.policy import Policy
+from forebay.steering import Steering
+
+
+def get_include() -> str:
+    """The folder that has forebay.h."""
+    return str(Path(__file__).with_name("include"))
+
+
+class CompiledScheduler(Steering, _kernel.Compiled):
+    """Python gives it a policy and templates, and compiled code makes the calls for each request."""
+
+    __slots__ = ("__weakref__",)
+
+    def __new__(cls, policy: Policy, *, wall_offset: float = 0.0) -> Self:
+        scheduler = super().__new__(cls, policy)
+        scheduler._start_at(wall_offset)
+        return scheduler
+
+    def template(self, **request: Unpack[_kernel.Request]) -> int:
+        """The number by which compiled code submits requests with these keywords."""
+        if request.get("data") is not None:
+            raise InputError("data: a template has none; each request brings its own, as a number")
+        draft = _kernel.draft(self, dict(request))
+        with self._turn():
+            return self._add_template(draft)
+
+    @property
+    def pool_names(self) -> tuple[str, ...]:
+        """By their numbers in a decision. A new policy only adds to the end, as it does for the next two."""
+        return tuple(self._layout.pool_names)
+
+    @property
+    def group_names(self) -> tuple[str, ...]:
+        return tuple(self._layout.group_names)
+
+    @property
+    def node_names(self) -> tuple[str, ...]:
+        return tuple(self._layout.node_names)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        self._take_turn()
+        try:
+            yield
+        finally:
+            self._end_turn()

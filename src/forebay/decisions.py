@@ -1,0 +1,87 @@
+"""The arrays that a scheduler's batch calls take and return."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from forebay._kernel import KEYWORDS
+from forebay.enums import EventKind, Reason, Route, State
+from forebay.errors import InputError, InputTypeError, suggest
+from forebay.replaying.frames import as_list, columns_of
+from forebay.replaying.numbers import Numbers
+from forebay.replaying.result import UnknownColumn
+from forebay.tables import Layout
+
+DECISION = np.dtype(  # `forebay_decision` in include/forebay.h
+    [
+        *((name, np.int64) for name in ("ticket", "data", "granted")),
+        *((name, np.float64) for name in ("time", "submitted", "started")),
+        *((name, np.int32) for name in ("event", "state", "reason", "route", "group", "pool", "node", "priority")),
+    ]
+)
+FIELDS = {{"ticket": "id", "event": "kind"}.get(name, name): name for name in DECISION.names or () if name != "data"}
+
+
+class Decisions:
+    """NumPy arrays by name, with a row for each request or event. `dict(decisions)` has them all."""
+
+    def __init__(self, memory: bytearray, layout: Layout) -> None:
+        self._rows = np.frombuffer(memory, DECISION)
+        self._rows.flags.writeable = False
+        self._words: dict[str, Sequence[str | None]] = {
+            "kind": list(EventKind),
+            "state": list(State),
+            "reason": [None, *Reason],
+            "route": list(Route),
+            "group": layout.group_names,
+            "pool": layout.pool_names,
+            "node": layout.node_names,
+        }
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in FIELDS:
+            raise UnknownColumn(f"decisions have no column {name!r}{suggest(name, FIELDS)}")
+        column: NDArray[Any] = self._rows[FIELDS[name]]
+        if name not in self._words:
+            return column
+        codes, places = np.unique(column, return_inverse=True)
+        words = [None if code < 0 else self._words[name][code] for code in codes]
+        return np.array([word and str(word) for word in words], object)[places]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(FIELDS)
+
+    def __len__(self) -> int:
+        """The number of rows."""
+        return len(self._rows)
+
+    def keys(self) -> list[str]:
+        """The names of the columns."""
+        return list(FIELDS)
+
+    def __repr__(self) -> str:
+        return f"<Decisions: {len(self):,} rows; {', '.join(FIELDS)}>"
+
+
+def request_columns(table: Any) -> tuple[dict[str, Any], int]:
+    """Lists of Python's own values by keyword, and their length."""
+    columns = {name: as_list(column) for name, column in columns_of(table, "requests").items()}
+    tags = {name: columns.pop(name) for name in list(columns) if isinstance(name, str) and name.startswith("tags.")}
+    for name in columns:
+        if name not in KEYWORDS:
+            raise InputError(f"requests: unknown column {name!r}{suggest(name, KEYWORDS)}")
+    if tags and "tags" in columns:
+        raise InputError("requests: give tags as one column of dicts or as one column each, not both")
+    if tags:
+        names = [name.removeprefix("tags.") for name in tags]
+        columns["tags"] = [dict(zip(names, row, strict=True)) for row in zip(*tags.values(), strict=True)]
+    return columns, len(next(iter(columns.values()), ()))
+
+
+def checked_ids(ids: ArrayLike) -> NDArray[np.int64]:
+    if isinstance(ids, set | frozenset):
+        raise InputTypeError("ids: expected a list or an array, because their order matters; got a set")
+    [column] = columns_of({"ids": ids}, "ids").values()
+    return Numbers("ids", "count", column, required=True).encode(slice(None))

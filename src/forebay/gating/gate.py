@@ -1,0 +1,144 @@
+"""`Gate`: the kernel's calls for each request, and a scheduler's other calls at the gate's own time."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Self
+
+from forebay import _kernel
+from forebay._kernel import Event, Permit, Ticket
+from forebay.errors import InputTypeError
+from forebay.explain import Explanation
+from forebay.gating.timers import TimerThread
+from forebay.policy import Policy
+from forebay.scheduler import Scheduler
+from forebay.snapshot import Snapshot
+
+
+class Gate(_kernel.Gate):
+    """Admits work for any number of threads and event loops. Its limits hold within one process.
+
+    `on_event` gets the pools' events. `clock` and `wall_clock` stand in for `time.monotonic` and `time.time` in tests.
+    """
+
+    __slots__ = ("__weakref__", "_reloading", "_timers")
+    _scheduler: Scheduler
+    _reloading: threading.RLock
+    _timers: TimerThread
+
+    def __new__(
+        cls,
+        policy: Policy,
+        *,
+        on_event: Callable[[Event], object] | None = None,
+        clock: Callable[[], float] | None = None,
+        wall_clock: Callable[[], float] | None = None,
+    ) -> Self:
+        for name, function in (("on_event", on_event), ("clock", clock), ("wall_clock", wall_clock)):
+            if function is not None and not callable(function):
+                raise InputTypeError(f"{name}: expected a function, got {type(function).__name__}")
+        gate = super().__new__(cls, Scheduler(policy), clock, wall_clock or _unix_time, on_event)
+        gate._reloading, gate._timers = threading.RLock(), TimerThread(gate)
+        gate._reads_wall = _reads_wall(policy)
+        gate.poll()
+        return gate
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def policy(self) -> Policy:
+        """The policy in force."""
+        return self._scheduler.policy
+
+    def close(self) -> None:
+        """Refuses every waiter, and all later requests, with `GateClosed`. Running work keeps its grant."""
+        if not self._close():
+            self._timers.ring()
+            self._timers.join()
+
+    def reconfigure(self, policy: Policy) -> None:
+        """Applies a new policy at once. Running work keeps its grant, and waiters keep their place."""
+        with self._call(), self._reloading:
+            self._reads_wall = True
+            try:
+                self._scheduler.reconfigure(policy, self._now())
+            finally:
+                self._reads_wall = _reads_wall(self.policy)
+
+    def explain(self, permit: Permit | Ticket) -> Explanation:
+        """Why a request waits, with the limit, its use and the key to change."""
+        self.poll()
+        return self._scheduler.explain(permit.ticket if isinstance(permit, Permit) else permit)
+
+    def snapshot(self) -> Snapshot:
+        """Every pool and group, now."""
+        self.poll()
+        return self._scheduler.snapshot()
+
+    def tickets(self) -> list[Ticket]:
+        """Of the requests that wait or run, in order of submission."""
+        self.poll()
+        return self._scheduler.tickets()
+
+    def open(self, pool: str) -> None:
+        """Puts a pool in service, whatever its plan says."""
+        with self._call() as now:
+            self._scheduler.open(pool, now)
+
+    def drain(self, pool: str, node: str | None = None) -> None:
+        """Closes a pool, or one node of it, and lets its running work end."""
+        with self._call() as now:
+            self._scheduler.drain(pool, now, node)
+
+    def pause(self, pool: str) -> None:
+        """Closes a pool, and tells its running work to stop."""
+        with self._call() as now:
+            self._scheduler.pause(pool, now)
+
+    def resume(self, pool: str, node: str | None = None) -> None:
+        """Lets a pool follow its plan again, or reopens one node of it."""
+        with self._call() as now:
+            self._scheduler.resume(pool, now, node)
+
+    def report(self, pool: str, gauges: Mapping[str, float], node: str | None = None) -> None:
+        """Records readings of a pool's gauges, or of one node's, all at once."""
+        with self._call() as now:
+            self._scheduler.report(pool, gauges, now, node)
+
+    def replica_ready(self, name: str) -> bool:
+        """Says that a replica has started. False if it was not starting."""
+        with self._call() as now:
+            return self._scheduler.replica_ready(name, now)
+
+    def replica_failed(self, name: str) -> bool:
+        """Says that a replica could not be started. False if it was not starting."""
+        with self._call() as now:
+            return self._scheduler.replica_failed(name, now)
+
+    @contextmanager
+    def _call(self) -> Iterator[float]:
+        now = self._now()
+        try:
+            yield now
+        finally:
+            self._settle()
+
+    def _ring(self, has_thread: bool) -> None:
+        if has_thread:
+            self._timers.ring()
+        else:
+            self._timers.start()
+
+
+def _unix_time() -> float:
+    return time.time()
+
+
+def _reads_wall(policy: Policy) -> bool:
+    pools = policy.pools.values()
+    return any(pool.plan or pool.budget for pool in pools) or any(rule.match.between for rule in policy.rules)

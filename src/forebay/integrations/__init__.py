@@ -1,0 +1,1 @@
+"""Ready-made hosts and observers. Import the module that you need."""

@@ -1,0 +1,69 @@
+"""A prometheus-client collector for a gate or a scheduler. Its labels are the policy's names, and never a request's."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+from forebay import _kernel
+from forebay.enums import PoolState, Reason
+from forebay.errors import InputTypeError, needing
+from forebay.gating import Gate
+from forebay.scheduler import Scheduler
+
+with needing("prometheus-client", "prometheus"):
+    from prometheus_client import registry
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+__all__ = ["Collector"]
+
+GAUGES = {"running": "Requests that hold a grant", "queued": "Requests that wait", "units": "Units granted"}
+ENDINGS = [Reason.POOL_CLOSED, *list(Reason)[list(Reason).index(Reason.TOO_LARGE) :]]
+BOUNDS = [*map(str, _kernel.WAIT_BOUNDS), "+Inf"]
+
+
+class Collector(registry.Collector):
+    """Register it with a registry. Its counters start when the first collector of its source is made."""
+
+    def __init__(self, source: Gate | Scheduler, prefix: str = "forebay") -> None:
+        if not isinstance(source, Gate | Scheduler):
+            raise InputTypeError(f"source: expected a Gate or a Scheduler, got {type(source).__name__}")
+        self._source, self._prefix = source, prefix
+        self._scheduler = source._scheduler if isinstance(source, Gate) else source
+        _kernel.tallies_of(self._scheduler)
+
+    def collect(self) -> Iterator[Metric]:
+        snapshot = self._source.snapshot()
+        tallies, longest = _kernel.tallies_of(self._scheduler)
+        names = self._scheduler._layout.tables
+        pools = {name: pool for name, pool in snapshot.pools.items() if name in names or pool.running or pool.queued}
+        for label, parts in (("pool", pools), ("group", snapshot.groups)):
+            for field, meaning in GAUGES.items():
+                yield self._gauge(f"{label}_{field}", meaning, label, {n: getattr(p, field) for n, p in parts.items()})
+        for limit in ("capacity", "slots"):
+            limits = {name: most for name, pool in pools.items() if (most := getattr(pool, limit)) is not None}
+            yield self._gauge(f"pool_{limit}", f"The pool's {limit}, where it has a limit", "pool", limits)
+        ages = {name: longest.get(name, 0.0) for name in pools}
+        yield self._gauge("pool_longest_running_seconds", "How long the oldest work has run", "pool", ages)
+        states = GaugeMetricFamily(f"{self._prefix}_pool_state", "1 for the pool's state", labels=["pool", "state"])
+        for name, pool in pools.items():
+            for state in PoolState:
+                states.add_metric([name, state.value], float(pool.state == state))
+        yield states
+        yield from self._counters(tallies)
+
+    def _counters(self, tallies: dict[str, dict[str, Any]]) -> Iterator[Metric]:
+        ended = CounterMetricFamily(f"{self._prefix}_ended", "Requests that have ended", labels=["group", "reason"])
+        waits = HistogramMetricFamily(f"{self._prefix}_wait_seconds", "From submission to start", labels=["group"])
+        for group, tally in tallies.items():
+            by_reason = dict(zip((None, *Reason), tally["ended"], strict=True))
+            for reason in ENDINGS:
+                ended.add_metric([group, reason.value], by_reason[reason])
+            buckets = list(zip(BOUNDS, accumulate(tally["waits"]), strict=True))
+            waits.add_metric([group], buckets, tally["waited_us"] / 1e6)
+        return iter((ended, waits))
+
+    def _gauge(self, name: str, meaning: str, label: str, values: dict[str, float]) -> Metric:
+        gauge = GaugeMetricFamily(f"{self._prefix}_{name}", meaning, labels=[label])
+        for key, value in values.items():
+            gauge.add_metric([key], value)
+        return gauge
