@@ -7,11 +7,12 @@ cimport cython
 from cpython.version cimport PY_VERSION_HEX
 
 import contextvars
+import sys
 
 cdef extern from "Python.h":
     unsigned long PyThread_get_thread_ident()
 
-cdef object Future = None, is_done = None, set_result = None, ask_asyncio = None  # the first wait imports asyncio
+cdef object ask_asyncio = None  # the first wait imports asyncio
 cdef object last_loop = None
 cdef int last_forks = 0
 cdef dict WAITERS = {}  # by the id of their loop: the permits of tasks that have yet to resume
@@ -21,19 +22,66 @@ cdef double FAR_AHEAD = 86400
 @cython.final
 @cython.internal
 cdef class Wakeup:
-    # Calling it, on any thread, completes its future.
+    # As much of asyncio's future as the one task that awaits it needs. Calling it, on any thread, completes it.
 
+    cdef public bint _asyncio_future_blocking
     cdef object loop
-    cdef object future
+    cdef object resume   # the task's, and its context
+    cdef object context
+    cdef tuple cancellation
+    cdef bint is_done
 
     def __call__(self):
-        if running_loop() is not self.loop:
-            try:
-                self.loop.call_soon_threadsafe(self)
-            except RuntimeError:  # the loop is closed, and its sentinel sees to the permit
-                pass
-        elif not is_done(self.future):
-            set_result(self.future, None)
+        if running_loop() is self.loop:
+            self.complete()
+            return
+        try:
+            self.loop.call_soon_threadsafe(self)
+        except RuntimeError:  # the loop is closed; without the GIL, its sentinel may be collected late
+            abandon_waiters(key_of(self.loop))
+
+    cdef inline int complete(self) except -1:
+        resume, self.resume, self.is_done = self.resume, None, True
+        if resume is not None:
+            self.loop.call_soon(resume, self, context=self.context)
+        return 0
+
+    def __await__(self):
+        return self
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.is_done:
+            raise StopIteration
+        self._asyncio_future_blocking = True
+        return self
+
+    def get_loop(self):
+        return self.loop
+
+    def add_done_callback(self, resume, *, context=None):
+        self.resume, self.context = resume, context
+        if self.is_done:
+            self.complete()
+
+    def cancel(self, msg=None):
+        if self.is_done:
+            return False
+        self.cancellation = () if msg is None else (msg,)
+        self.complete()
+        return True
+
+    def done(self):
+        return self.is_done
+
+    def cancelled(self):
+        return self.cancellation is not None
+
+    def result(self):
+        if self.cancellation is not None:
+            raise sys.modules["asyncio"].CancelledError(*self.cancellation)
 
 
 @cython.final
@@ -41,18 +89,18 @@ cdef class Wakeup:
 cdef class Sentinel:
     # Only its loop's timer refers to it.
 
-    cdef object key
+    cdef object loop  # so that no other loop gets its id meanwhile
+    cdef dict waiters
 
     def __call__(self):
-        if WAITERS[self.key]:
-            self.post(running_loop())
+        if self.waiters:
+            self.post()
 
-    cdef post(self, loop):
-        loop.call_later(FAR_AHEAD, self, context=contextvars.Context())
+    cdef post(self):
+        self.loop.call_later(FAR_AHEAD, self, context=contextvars.Context())
 
     def __del__(self):
-        for permit in reversed(list(WAITERS.pop(self.key, ()))):
-            (<Permit>permit).abandon()
+        abandon_waiters(key_of(self.loop))
 
 
 @cython.final
@@ -86,26 +134,34 @@ cdef inline running_loop():
 
 
 cdef inline Wakeup new_wakeup():
-    global Future, is_done, set_result, ask_asyncio
+    global ask_asyncio
     cdef Wakeup wakeup = Wakeup.__new__(Wakeup)
     if ask_asyncio is None:
         import asyncio
-        Future, is_done, set_result = asyncio.Future, asyncio.Future.done, asyncio.Future.set_result
         ask_asyncio = asyncio._get_running_loop
     wakeup.loop = running_loop()
     if wakeup.loop is None:
         raise RuntimeError("no running event loop; a gate's coroutines are for asyncio")
-    wakeup.future = Future(loop=wakeup.loop)
     return wakeup
+
+
+cdef inline key_of(loop):
+    return <size_t><void*>loop
+
+
+cdef int abandon_waiters(key) except -1:
+    for permit in reversed(list(WAITERS.pop(key, ()))):
+        (<Permit>permit).abandon()
+    return 0
 
 
 cdef inline dict waiters_of(loop):
     cdef Sentinel sentinel
-    key = <size_t><void*>loop
+    key = key_of(loop)
     waiters = WAITERS.get(key)
     if waiters is None:
         sentinel = Sentinel.__new__(Sentinel)
-        sentinel.key = key
-        waiters = WAITERS[key] = {}
-        sentinel.post(loop)
+        sentinel.loop = loop
+        waiters = sentinel.waiters = WAITERS[key] = {}
+        sentinel.post()
     return waiters

@@ -165,7 +165,7 @@ cdef class Permit:
                 waiters = waiters_of(wakeup.loop)
                 waiters[self] = None
                 try:
-                    await wakeup.future
+                    await wakeup
                 finally:
                     del waiters[self]
             except BaseException:
@@ -224,7 +224,7 @@ cdef class Permit:
         cdef Wakeup wake = new_wakeup()
         self.watch_for_stop(wake)
         try:
-            await wake.future
+            await wake
         finally:
             with cython.critical_section(self.gate._scheduler):
                 if ticket.links.on_stop is not None:

@@ -1,6 +1,7 @@
 """What a gate and its permits offer."""
 
 import asyncio
+import contextvars
 import copy
 import gc
 import pickle
@@ -91,6 +92,30 @@ def test_a_holder_is_told_to_stop_by_callback_or_await():
         assert (await stopped, len(told)) == (None, 2)
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("task_type", [asyncio.Task, asyncio.tasks._PyTask])
+def test_a_waiting_task_behaves_as_one_that_awaits_a_future(task_type):
+    name = contextvars.ContextVar("name")
+
+    async def wait(gate):
+        name.set("kept")
+        with await gate.acquire_async():
+            return name.get()
+
+    async def main():
+        gate, _ = virtual(slots=1)
+        with gate.acquire():
+            cancelled, admitted = task_type(wait(gate)), task_type(wait(gate))
+            with pytest.raises(TimeoutError):
+                async with asyncio.timeout(0), gate.admit():
+                    pass
+            assert ("pending" in repr(cancelled), cancelled.cancel("why")) == (True, True)
+            with pytest.raises(asyncio.CancelledError, match="why"):
+                await cancelled
+        assert (await admitted, use(gate)) == ("kept", (0, 0))
+
+    asyncio.run(main(), debug=True)
 
 
 def test_only_fail_leads_to_a_rerun_and_one_that_is_ignored_holds_nothing():

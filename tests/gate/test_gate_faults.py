@@ -292,6 +292,7 @@ def test_waiters_on_a_closed_loop_hold_nothing(turns_after_the_grant):
             for _ in range(turns_after_the_grant):
                 await asyncio.to_thread(turn)
         other.close()
+        gc.collect()  # without the GIL, what another thread made is not dropped at once
         assert use(gate) == (1, 2 if turns_after_the_grant is None else 1)
         holder.release()
         thread.result(PATIENCE).release()
