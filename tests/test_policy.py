@@ -195,3 +195,8 @@ def test_gauges_are_limited_over_all_nodes():
     assert len(Policy.from_dict(policy(99)).pools["main"].nodes) == 99
     with pytest.raises(PolicyError, match="101,000 gauges on pools and nodes"):
         Policy.from_dict(policy(100))
+
+
+def test_text_that_could_not_be_saved_is_refused():
+    with pytest.raises(PolicyError, match="pools: expected text without a lone surrogate"):
+        Policy.from_dict({"pools": {"\ud800": {}}})

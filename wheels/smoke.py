@@ -32,7 +32,8 @@ def check_files() -> None:
     kernel = Path(_kernel.__file__).resolve()
     assert kernel in files, f"{kernel} is not from the installed distribution"
     assert {kernel.with_name("py.typed"), kernel.with_name("_kernel.pyi")} <= files, "the types are missing"
-    assert not [file for file in files if file.suffix in {".c", ".h", ".pyx"}], "it ships the kernel's source"
+    assert {kernel.with_name("api.pxd"), Path(forebay.get_include(), "forebay.h").resolve()} <= files, "no declarations"
+    assert not [file for file in files if file.suffix in {".c", ".pyx"}], "it ships the kernel's source"
     assert b".debug_info" not in kernel.read_bytes(), "the kernel has debug information"
 
 
@@ -57,6 +58,11 @@ def check_scheduler(policy: forebay.Policy) -> None:
     assert scheduler.snapshot().pools["main"].units == 4
 
 
+def check_gate(policy: forebay.Policy) -> None:
+    with forebay.Gate(policy) as gate, gate.admit(units=6) as permit:
+        assert (permit.granted, gate.try_acquire(units=4)) == (6, None)
+
+
 def check_replay(policy: forebay.Policy) -> None:
     log = {"arrival": [0, 1, 2], "duration": [10, 5, 5], "units": [6, 4, 32], "user": ["dbt", "bi", "bi"]}
     result = forebay.replay(policy, log)
@@ -72,7 +78,7 @@ def check_profiles() -> None:
 if __name__ == "__main__":
     check_files()
     check_profiles()
-    for check in (check_policy, check_scheduler, check_replay):
+    for check in (check_policy, check_scheduler, check_gate, check_replay):
         check(forebay.Policy.from_toml(POLICY))
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("forebay", "numpy", "msgspec", "tomli-w"))
     print(f"smoke test passed: Python {platform.python_version()}, {versions}")

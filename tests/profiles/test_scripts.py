@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import pytest
 
-from forebay import InputError, PolicyError, Scheduler
+from forebay import Gate, InputError, PolicyError, Scheduler
 from forebay.profiles import Dws, Hologres, PolarDB, Synapse
 
 OPTIONS = "(MIN_PERCENTAGE_RESOURCE = 20, CAP_PERCENTAGE_RESOURCE = 60, REQUEST_MIN_RESOURCE_GRANT_PERCENT = 5)"
@@ -375,6 +375,14 @@ def test_arguments_of_the_wrong_kind_are_refused(system):
             system(value)
 
 
+def test_a_view_reads_a_gate_and_its_permits():
+    hologres = Hologres()
+    gate = Gate(hologres.policy())
+    with gate.admit(send_to="serverless", units=30) as permit:
+        assert [row["serverless_allocated_cores"] for row in hologres.activity(gate, permit)] == [30]
+    assert [row["status"] for row in hologres.query_log([permit])] == ["SUCCESS"]
+
+
 def test_a_view_names_a_source_that_is_not_one():
     with pytest.raises(InputError, match="expected a Scheduler, a replay's Result or tickets, got str"):
         Synapse().groups("loads")
@@ -392,7 +400,7 @@ def test_only_execute_needs_sqlglot():
             print(isinstance(error, ImportError), error)
     """
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert re.fullmatch(r"<Policy: .*>\nTrue execute needs sqlglot: pip install .*\n", printed)
+    assert re.fullmatch(r"<Policy: .*>\nTrue this needs sqlglot: pip install .*\n", printed)
 
 
 @pytest.mark.parametrize(

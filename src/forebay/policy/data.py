@@ -4,6 +4,7 @@ msgspec checks each value. The walk is here because its errors do not say which 
 """
 
 import datetime
+import re
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -18,6 +19,7 @@ from forebay.errors import PolicyError, suggest
 from forebay.policy.schema import OR_INF, Document, FrozenMap, Table
 
 Reader = Callable[[Any, str], Any]  # takes a value and its path
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_document(data: object) -> Document:
@@ -135,6 +137,8 @@ def _text(value: Any, path: str) -> str:
         return value.isoformat()
     if not isinstance(value, str):
         raise _unexpected(path, "text", value)
+    if not value.isascii() and SURROGATE.search(value):  # no file could hold it
+        raise _unexpected(path, "text without a lone surrogate", value)
     return str.__str__(value)
 
 

@@ -6,14 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from forebay._kernel import Ticket, to_microseconds
+from forebay._kernel import Permit, Ticket, to_microseconds
 from forebay.bounds import US_PER_SECOND
 from forebay.errors import InputTypeError
+from forebay.gating import Gate
 from forebay.policy.schema import ATTRIBUTES
 from forebay.replaying import Result
 from forebay.scheduler import Scheduler
 
-Source: TypeAlias = Scheduler | Result | Ticket | Iterable[Ticket]
+Source: TypeAlias = Scheduler | Gate | Result | Ticket | Permit | Iterable[Ticket | Permit]
 Mask: TypeAlias = NDArray[np.bool_]
 
 TIMES = ("submitted", "started", "ended")
@@ -51,13 +52,17 @@ class History:
 
     def _add(self, source: Source) -> float:
         """Returns the source's clock, if it has one."""
+        if isinstance(source, Gate):
+            source.poll()
+            source = source._scheduler
         if isinstance(source, Scheduler):
             self._add(source.tickets())
             return (source._now_us or 0) / US_PER_SECOND
         if isinstance(source, Result):
             self._results.append(source)
             return 0.0
-        for ticket in source if isinstance(source, Iterable) else [source]:
+        for item in source if isinstance(source, Iterable) else [source]:
+            ticket = item.ticket if isinstance(item, Permit) else item
             if not isinstance(ticket, Ticket):
                 raise InputTypeError(f"expected a Scheduler, a replay's Result or tickets, got {type(ticket).__name__}")
             self._tickets[id(ticket)] = ticket

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import Any, NamedTuple
 
-from forebay.errors import ForebayError, InputTypeError, PolicyError
+from forebay.errors import InputTypeError, PolicyError, needing
 
 MAX_CHARACTERS = 4_000_000
 MAX_NESTING = 100
@@ -42,10 +42,6 @@ class Token(NamedTuple):
     key: str  # a word in capitals, or a mark. Anything quoted has none, so it is never taken for syntax
     line: int
     starts_line: bool
-
-
-class MissingExtra(ForebayError, ImportError):
-    """A feature needs a package that is not installed."""
 
 
 def tokenize(sql: str, dialect: Dialect) -> list[Token]:
@@ -97,10 +93,8 @@ def _kind(name: str) -> Kind:
 
 @cache
 def _tokenizer(dialect: Dialect) -> Any:
-    try:
+    with needing("sqlglot", "sql"):
         from sqlglot import Tokenizer, TokenType
-    except ImportError as error:
-        raise MissingExtra('execute needs sqlglot: pip install sqlglot, or ".[sql]" in a clone of forebay') from error
 
     # With no keywords, any word can be a name. An apostrophe inside a word belongs to it, so prose opens no string.
     settings: dict[str, Any] = {"KEYWORDS": {}, "COMMANDS": set(), "VAR_SINGLE_TOKENS": {"'", "$"}}
