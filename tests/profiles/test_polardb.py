@@ -189,7 +189,15 @@ def test_hints_pass_thresholds_but_not_the_worker_limit_or_watermarks(hint, cost
 
 
 @pytest.mark.parametrize(
-    "hint", ["PARALLEL(-1)", "PARALLEL(2000)", "NO_PARALLEL", "SET_VAR(max_parallel_workers=1)", 8]
+    "hint",
+    [
+        "PARALLEL(-1)",
+        "PARALLEL(2000)",
+        "NO_PARALLEL",
+        "SET_VAR(max_parallel_degre=1)",
+        "SET_VAR(max_parallel_workers=1)",
+        8,
+    ],
 )
 def test_bad_hints_are_refused(hint):
     with pytest.raises(InputError, match=r"^hint: "):

@@ -336,6 +336,7 @@ def test_typed_calls_give_the_policy_that_sql_gives():
         (classifier("c", "largerc", "u", "START_TIME = '7pm' END_TIME = '8:00'"), "START_TIME: expected a time"),
         ("CREATE WORKLOAD CLASSIFIER c WITH (WORKLOAD_GROUP = 'largerc')", "needs MEMBERNAME"),
         ("EXEC sp_addrolemember 'staticrc90', 'u'", "unknown resource class"),
+        ("EXEC sp_set_session_context 'wlm_contex', 'etl'", "did you mean 'wlm_context'"),
         ("EXEC sp_addrolemember 'largerc'", "needs @membername"),
         ("ALTER DATABASE d MODIFY (SERVICE_OBJECTIVE = 'DW700c')", "unknown level"),
     ],
@@ -460,3 +461,13 @@ def test_a_paused_pool_runs_nothing_and_costs_nothing():
     result = replay(running, log, policies=[(3600, paused), (36_000, synapse.policy())])
     assert result["state"].tolist() == ["stopped", "rejected", "finished"]
     assert result.summary().total.spend == pytest.approx(15 + 30)
+
+
+@pytest.mark.parametrize("is_made_before", [True, False])
+def test_levels_that_run_as_many_queries_are_told_apart(is_made_before):
+    synapse, scheduler = start("DW1000c")
+    synapse.scale("DW1500c")
+    scheduler = scheduler if is_made_before else Scheduler(synapse.policy())
+    ticket = scheduler.submit(0)
+    synapse.apply(scheduler, 1)
+    assert ticket.state == ("stopping" if is_made_before else "running")

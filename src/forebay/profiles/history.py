@@ -61,7 +61,8 @@ class History:
         if isinstance(source, Result):
             self._results.append(source)
             return 0.0
-        for item in source if isinstance(source, Iterable) else [source]:
+        items: Any = source if isinstance(source, Iterable) else [source]
+        for item in items:
             ticket = item.ticket if isinstance(item, Permit) else item
             if not isinstance(ticket, Ticket):
                 raise InputTypeError(f"expected a Scheduler, a replay's Result or tickets, got {type(ticket).__name__}")

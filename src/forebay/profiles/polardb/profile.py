@@ -117,7 +117,7 @@ class PolarDBSession(Session):
         found = dict(self._values)
         try:
             for name, value in hints.variables:
-                if variables.plain_name(name) in self._profile._variables:
+                if PolarDBScript.VOCABULARY.has(variables.plain_name(name)):
                     found = variables.assign_in_session(found, name, value)
         except PolicyError as error:
             raise InputError(f"hint: {error}") from None

@@ -4,11 +4,9 @@ from collections.abc import Collection, Mapping, Set
 from math import inf
 from typing import Any
 
-import numpy as np
-
 from forebay._kernel import Ticket
 from forebay.errors import InputTypeError, PolicyError
-from forebay.policy import Group, Plan, Policy, Pool, Price
+from forebay.policy import Policy, Pool
 from forebay.profiles import values
 from forebay.profiles.base import Profile, Session, attributes, cancel_waiters, given
 from forebay.profiles.history import History, Source
@@ -17,7 +15,6 @@ from forebay.profiles.synapse.classifiers import Classifier, RuleWriter, read_cl
 from forebay.profiles.synapse.groups import (
     CLASSES,
     MIN,
-    PRIORITIES,
     REQUEST_MIN,
     Effective,
     WorkloadGroup,
@@ -26,14 +23,15 @@ from forebay.profiles.synapse.groups import (
     resource_classes,
 )
 from forebay.profiles.synapse.levels import DISTRIBUTIONS, WHOLE, find_level
+from forebay.profiles.synapse.pools import POOLS, SQL_POOL, group_of, pools_of
 from forebay.profiles.synapse.script import SynapseScript
+from forebay.profiles.synapse.views import statistics
 from forebay.scheduler import Scheduler
 from forebay.shards import Resize, ShardMap
 from forebay.shares import CpuClaim, split_cpu
 from forebay.tables.layout import look_up
 
-POOLS = SQL_POOL, SPARE = "sql_pool", "spare_request"
-MAX_GROUPS, MAX_CLASSIFIERS, MAX_QUEUED = 8, 100, 1000
+MAX_GROUPS, MAX_CLASSIFIERS = 8, 100
 
 
 class Synapse(Profile):
@@ -41,10 +39,10 @@ class Synapse(Profile):
 
     own_session: "SynapseSession"
 
-    def __init__(self, level: str = "DW1000c", *, order: str = "fifo", price: float | None = None) -> None:
+    def __init__(self, level: str = "DW1000c", *, order: str = "fifo", price: float = 1) -> None:
         self._level = find_level(level)
         self._order = values.choice("order", order, ("fifo", "fit"))
-        self._price = values.hourly(price)
+        self._price = float(values.number("price", price, 0, 10**9))
         self._distributions = ShardMap.even(DISTRIBUTIONS, self._level.nodes)
         self._groups: dict[str, WorkloadGroup] = {}  # these three by names with their case folded
         self._classifiers: dict[str, Classifier] = {}
@@ -198,7 +196,7 @@ class Synapse(Profile):
         groups, effective = self._all_groups(), self._effective()
         return Policy(
             pools=self._pools(),
-            groups={group.name: _group(group, effective[key]) for key, group in groups.items()},
+            groups={group.name: group_of(group, effective[key]) for key, group in groups.items()},
             rules=list(self._rule_writer().rules(list(self._classifiers.values()))),
             default_group="smallrc",
             ignore_case=True,
@@ -216,32 +214,9 @@ class Synapse(Profile):
 
     def groups(self, *sources: Source, at: float | None = None) -> list[dict[str, Any]]:
         """The rows of sys.dm_workload_management_workload_groups_stats. The counters cover `sources`."""
-        history, effective = History(sources, at), self._effective()
-        counted = history.submitted & (history.replayed | (history["submitted"] >= self._counted_from))
-        completed = history.ended & (history["state"] == "finished")
-        began = np.fmin(history["started"], history["ended"])
-        counters = {
-            "total_request_count": completed,
-            "total_shared_resource_requests": completed & history["borrowed"],
-            "total_queued_request_count": history.queued | (began > history["submitted"]),
-            "total_request_execution_timeouts": (history["reason"] == "run_timeout") & (history.ended | (at is None)),
-        }
-        rows = []
-        for key, group in self._all_groups().items():
-            own, found = counted & (history["group"] == group.name), effective[key]
-            rows.append(
-                {
-                    "name": group.name,
-                    **{column: int((mask & own).sum()) for column, mask in counters.items()},
-                    "effective_min_percentage_resource": found.minimum / 100,
-                    "effective_cap_percentage_resource": found.cap / 100,
-                    "effective_request_min_resource_grant_percent": found.request_min / 100,
-                    "effective_request_max_resource_grant_percent": found.request_max / 100,
-                    "guaranteed_concurrency": found.guaranteed_concurrency,
-                    "max_concurrency": found.max_concurrency,
-                }
-            )
-        return rows
+        groups = self._all_groups()
+        by_name = {groups[key].name: effective for key, effective in self._effective().items()}
+        return statistics(History(sources, at), by_name, self._counted_from, at is None)
 
     @property
     def shared_pool(self) -> float:
@@ -280,17 +255,7 @@ class Synapse(Profile):
             self._outdated.append(pool)
 
     def _pools(self) -> dict[str, Pool]:
-        price = None if self._price is None else Price(per_hour=self._price * self._level.dwu / 100)
-        common: dict[str, Any] = {"grant_factor": 0, "max_queued": MAX_QUEUED if self._level.running else None}
-        if self._is_paused:
-            common |= {"plan": Plan(windows=(), at_close="stop"), "max_queued": 0}
-        if not self._level.running:
-            return {SQL_POOL: Pool(price=price, **common)}
-        fit: dict[str, Any] = {"order": "fit", "patience": inf, "lookahead": MAX_QUEUED} if self._order == "fit" else {}
-        return {
-            SQL_POOL: Pool(capacity=WHOLE, slots=self._level.running, price=price, **common, **fit),
-            SPARE: Pool(slots=1, max_grant=0, **common),
-        }
+        return pools_of(self._level, self._order, self._price, self._is_paused)
 
     def _create_group(self, name: str, options: Mapping[str, Any]) -> None:
         self._need_second_generation()
@@ -354,20 +319,3 @@ class SynapseSession(Session):
 
     def _run(self, sql: str) -> list[Notice]:
         return SynapseScript(sql, self._profile, self).run()
-
-
-def _group(group: WorkloadGroup, effective: Effective) -> Group:
-    common: dict[str, Any] = {"priority": PRIORITIES[group.importance], "run_timeout": group.timeout or None}
-    if effective.is_spare:
-        return Group(pool=SPARE, **common)
-    return Group(
-        pool=SQL_POOL,
-        reserve=effective.minimum,
-        reserve_slots=effective.guaranteed_concurrency,
-        # A waiter that its group's capacity stops holds back no other group, so a cap that never binds is left out.
-        capacity=effective.cap if effective.is_contained else None,
-        min_grant=effective.request_min,
-        max_grant=effective.request_max,
-        top_up=effective.request_max > effective.request_min or None,
-        **common,
-    )

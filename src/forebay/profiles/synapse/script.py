@@ -162,7 +162,10 @@ class SynapseScript(TsqlScript):
         return self._membership(name == "sp_addrolemember", first, second)
 
     def _names_context(self) -> bool:
-        return any(self.peek(ahead).text.lower() == "wlm_context" for ahead in (0, 3, 8, 9))
+        keys = [self.peek(ahead).text.lower() for ahead in (0, 3, 8, 9)]
+        if "wlm_context" not in keys and any(key.startswith("wlm") for key in keys):
+            raise PolicyError("unknown key for workload management; did you mean 'wlm_context'?")
+        return "wlm_context" in keys
 
     def _arguments(self, procedure: str) -> tuple[str | None, str | None]:
         names, found = PROCEDURES[procedure], dict[str, str | None]()
