@@ -20,7 +20,7 @@ import pytest
 
 import forebay
 from forebay import CompiledScheduler, EventKind, InputError, Policy, Reason, Route, Scheduler, State
-from forebay.numba import INVALID, NONE, OK, STALE, code
+from forebay.numba import BUSY, INVALID, NONE, OK, STALE, code
 
 CONSUMERS = Path(__file__).with_name("consumers")
 SIMPLE = Policy.from_toml("""
@@ -203,6 +203,26 @@ def test_a_bad_argument_gives_a_code_and_changes_nothing(wrong):
     decision = submit(scheduler, **usual | wrong)
     assert (decision.code, decision.ticket, scheduler.snapshot().pools["main"].running) == (INVALID, NONE, 0)
     assert submit(scheduler, **usual).code == OK
+
+
+def test_a_float_is_not_cut_to_a_whole_number():
+    scheduler = CompiledScheduler(SIMPLE)
+    with pytest.raises(numba.TypingError, match="must be an integer"):
+        submit(scheduler, 0.0, 0, 2.5, 1, 1.0, 1.0, 1.0, 0)
+    with pytest.raises(numba.TypingError, match="must be an integer"):
+        read(scheduler, 1.0)
+
+
+def test_python_s_calls_take_turns_and_an_error_ends_a_turn():
+    class Now:
+        def __float__(self):
+            assert read(scheduler, 0).code == BUSY
+            scheduler.snapshot()
+
+    scheduler = CompiledScheduler(SIMPLE)
+    with pytest.raises(InputError, match="now: expected a number"):
+        scheduler.drain("main", Now())
+    assert read(scheduler, 0).code == STALE
 
 
 def test_a_bad_template_is_refused():

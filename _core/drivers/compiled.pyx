@@ -101,12 +101,8 @@ cdef class Compiled(Live):
         Py_INCREF(self)
         return capsule
 
-    def _take_turn(self):
-        if not table.take(&self.host.is_busy):
-            raise InputError("this scheduler is in another call; it takes one at a time")
-
-    def _end_turn(self):
-        table.leave(&self.host, 0)
+    def _new_turn(self):
+        return Turn(self)
 
     # The caller of each of these has taken its turn.
 
@@ -155,3 +151,21 @@ cdef class Compiled(Live):
 
     cdef dict key_values(self):
         return {code: value for value, code in self.templates.key_codes.items()}
+
+
+@cython.final
+@cython.internal
+cdef class Turn:
+    # Keeps other callers out for a block. Written in Python, Ctrl-C could leave them out for good.
+
+    cdef Compiled scheduler
+
+    def __cinit__(self, Compiled scheduler not None):
+        self.scheduler = scheduler
+
+    def __enter__(self):
+        if not table.take(&self.scheduler.host.is_busy):
+            raise InputError("this scheduler is in another call; it takes one at a time")
+
+    def __exit__(self, _error_type, _error, _traceback):
+        table.leave(&self.scheduler.host, 0)

@@ -122,7 +122,7 @@ cdef class Gate:
             self._ring(had_thread)
         except BaseException:  # the next call tries again
             with cython.critical_section(self._scheduler):
-                self.alarm_us, self.has_thread = NEVER, had_thread
+                self.alarm_us, self.has_thread = NEVER, had_thread and self.has_thread
             raise
         return 0
 

@@ -13,6 +13,7 @@ cdef extern from "Python.h":
     unsigned long PyThread_get_thread_ident()
 
 cdef object ask_asyncio = None  # the first wait imports asyncio
+cdef object task_of = None      # the task that a loop is running, or None
 cdef object last_loop = None
 cdef int last_forks = 0
 cdef dict WAITERS = {}  # by the id of their loop: the permits of tasks that have yet to resume
@@ -32,13 +33,25 @@ cdef class Wakeup:
     cdef bint is_done
 
     def __call__(self):
-        if running_loop() is self.loop:
+        # Between tasks the loop may be asleep, with a signal handler or a finaliser as the caller.
+        if running_loop() is self.loop and task_of(self.loop) is not None:
             self.complete()
             return
         try:
-            self.loop.call_soon_threadsafe(self)
+            self.post()
+        except BaseException:  # such as Ctrl-C; nobody else will wake the task, and twice does no harm
+            self.post()
+            raise
+
+    cdef int post(self) except -1:
+        try:
+            self.loop.call_soon_threadsafe(self._complete)
         except RuntimeError:  # the loop is closed; without the GIL, its sentinel may be collected late
             abandon_waiters(key_of(self.loop))
+        return 0
+
+    def _complete(self):
+        self.complete()
 
     cdef inline int complete(self) except -1:
         resume, self.resume, self.is_done = self.resume, None, True
@@ -95,6 +108,9 @@ cdef class Sentinel:
     def __call__(self):
         if self.waiters:
             self.post()
+        else:  # it may be dropped late, and the loop's next waiters are not its own
+            abandon_waiters(key_of(self.loop))
+            self.loop = None
 
     cdef post(self):
         self.loop.call_later(FAR_AHEAD, self, context=contextvars.Context())
@@ -127,17 +143,19 @@ cdef inline running_loop():
     if PY_VERSION_HEX >= 0x030C0000:
         return ask_asyncio()
     loop = last_loop
-    if last_forks != forks or getattr(loop, "_thread_id", None) != PyThread_get_thread_ident():
+    thread = getattr(loop, "_thread_id", None)
+    if last_forks != forks or type(thread) is not int or <unsigned long>thread != PyThread_get_thread_ident():
         last_loop = loop = ask_asyncio()
         last_forks = forks
     return loop
 
 
 cdef inline Wakeup new_wakeup():
-    global ask_asyncio
+    global ask_asyncio, task_of
     cdef Wakeup wakeup = Wakeup.__new__(Wakeup)
     if ask_asyncio is None:
         import asyncio
+        task_of = asyncio.current_task if PY_VERSION_HEX >= 0x030C0000 else asyncio.tasks._current_tasks.get
         ask_asyncio = asyncio._get_running_loop
     wakeup.loop = running_loop()
     if wakeup.loop is None:

@@ -5,9 +5,10 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 
-from base cimport NONE, i64, rarely
+from base cimport NEVER, NONE, i64, rarely
 from codes cimport (
-    CANCELLED, HOST_CANCELLED, HOST_FAILED, HOST_FINISHED, LOST, POOL_IS_CLOSED, QUEUED, RUNNING, STOPPING, Reason,
+    CANCELLED, FAILED, HOST_CANCELLED, HOST_FAILED, HOST_FINISHED, LOST, POOL_IS_CLOSED, QUEUED, RUNNING, STOPPING,
+    Reason,
 )
 from engine.state cimport Outcome, extra_of, request_at
 
@@ -42,16 +43,17 @@ cdef class Permit:
         raise InputTypeError("a permit belongs to its gate, and cannot be copied or pickled")
 
     def __del__(self):
-        cdef bint is_forgotten = self.stage == CLAIMED and self.request.seen().state <= STOPPING
-        if self.abandon() and is_forgotten:
+        if self.abandon():
             warnings.warn(f"the permit of request {self.request.id} was never released", ResourceWarning, 1)
 
     cdef inline bint abandon(self) except -1:
-        # For finalisers. Returns whether there was anything to do.
+        # For finalisers. Returns whether the host should have ended it. After a fork it takes no lock.
+        cdef bint is_forgotten
         if self.stage == DRAFTED or self.stage == RELEASED or self.gate.forks != forks or sys.is_finalizing():
             return False
+        is_forgotten = self.stage == CLAIMED and self.request.seen().state <= STOPPING
         self.end(HOST_CANCELLED, False)
-        return True
+        return is_forgotten
 
     cdef inline Scheduler scheduler(self):
         if self.gate is None:
@@ -200,15 +202,17 @@ cdef class Permit:
 
     def renew(self):
         """Extends its lease. False if it has ended."""
+        ticket, now = self.ticket, self.gate._now()
         try:
-            return self.scheduler().renew(self.ticket, self.gate._now())
+            return self.gate._scheduler.renew(ticket, now)
         finally:
             self.gate.settle([])
 
     def resize(self, units):
         """Changes its grant, if that fits and overtakes nobody. Returns whether it did."""
+        ticket, now = self.ticket, self.gate._now()
         try:
-            return self.scheduler().resize(self.ticket, units, self.gate._now())
+            return self.gate._scheduler.resize(ticket, units, now)
         finally:
             self.gate.settle([])
 
@@ -227,8 +231,7 @@ cdef class Permit:
             await wake
         finally:
             with cython.critical_section(self.gate._scheduler):
-                if ticket.links.on_stop is not None:
-                    ticket.links.on_stop = [other for other in ticket.links.on_stop if other is not wake]
+                forget_watcher(ticket.links, wake)
         return None if self.stage == RELEASED else ticket.reason
 
     cdef int watch_for_stop(self, wake) except -1:
@@ -245,14 +248,15 @@ cdef class Permit:
         return self.gate.settle(wakes)
 
     def refusal(self):
-        """The error to raise if it has ended without its work being done. Else None."""
+        """The error to raise if it was refused, cancelled or lost. Else None."""
         cdef Ticket ticket = self.ticket
         cdef Outcome outcome = ticket.seen()
         if outcome.state == CANCELLED and ticket.links is not None and ticket.links.is_shut_out:
             return gate_closed()
-        if outcome.state == CANCELLED or outcome.reason == LOST:
-            cause = "has lost its lease" if outcome.reason == LOST else "was cancelled"
-            return Rejected(f"request {outcome.id} {cause}", REASONS[outcome.reason], outcome.reason == LOST)
+        if outcome.reason == LOST:
+            return Rejected(f"request {outcome.id} has lost its lease", REASONS[<int>LOST], True)
+        if outcome.state == CANCELLED or outcome.state == FAILED and outcome.started_us == NEVER:
+            return Rejected(f"request {outcome.id} was cancelled", REASONS[<int>HOST_CANCELLED], False)
         return ticket.refusal()
 
     @property
@@ -290,6 +294,13 @@ cdef int check_callable(str name, callback) except -1:
 cdef inline void forgo_rerun(Scheduler scheduler, Ticket ticket) noexcept:
     if ticket.index != NONE and request_at(&scheduler.engine, ticket.index).extra != NONE:
         extra_of(&scheduler.engine, request_at(&scheduler.engine, ticket.index)).rerun = NONE
+
+
+cdef int forget_watcher(Links links, wake) except -1:
+    # It makes no object, so no finaliser can change the list meanwhile.
+    if links.on_stop is not None and wake in links.on_stop:
+        links.on_stop.remove(wake)
+    return 0
 
 
 def _deliver(Permit permit not None, callback):

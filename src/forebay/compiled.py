@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -49,10 +48,5 @@ class CompiledScheduler(Steering, _kernel.Compiled):
     def node_names(self) -> tuple[str, ...]:
         return tuple(self._layout.node_names)
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        self._take_turn()
-        try:
-            yield
-        finally:
-            self._end_turn()
+    def _turn(self) -> AbstractContextManager[None]:
+        return self._new_turn()

@@ -17,7 +17,7 @@ from forebay.errors import needing
 
 with needing("numba", "numba"):
     from llvmlite import ir
-    from numba import extending, from_dtype, types
+    from numba import TypingError, extending, from_dtype, types
     from numba.core import cgutils
 
 __all__ = ["BUSY", "INVALID", "NONE", "NO_MEMORY", "OK", "STALE", "Decision", "code"]
@@ -102,6 +102,11 @@ def _intrinsic(name: str, parameters: tuple[Any, ...], result: Any = None) -> An
 
     @extending.intrinsic
     def call(typing: Any, scheduler: Any, values: Any) -> Any:
+        for given, wanted in zip(values, parameters, strict=True):
+            if isinstance(given, types.Float) and isinstance(wanted, types.Integer):  # it would be cut without a word
+                raise TypingError(
+                    f"{name}: a ticket, template, units, priority or data must be an integer, not {given}"
+                )
         return (result or types.int32)(scheduler, values), generate
 
     return call

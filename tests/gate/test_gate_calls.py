@@ -275,6 +275,8 @@ def test_the_thread_ends_with_its_gate(is_closed):
         (lambda gate: Gate(gate.policy, clock=lambda: "noon"), "clock: expected a number"),
         (lambda gate: Permit(), "made by a gate"),
         (lambda gate: Permit.__new__(Permit).release(), "made by a gate"),
+        (lambda gate: Permit.__new__(Permit).renew(), "not submitted"),
+        (lambda gate: Permit.__new__(Permit).resize(1), "not submitted"),
         (lambda gate: copy.copy(gate.admit()), "cannot be copied"),
         (pickle.dumps, "within one process"),
     ],

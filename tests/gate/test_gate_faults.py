@@ -4,15 +4,17 @@ import asyncio
 import gc
 import os
 import random
+import selectors
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 
 import pytest
 from gate.helpers import PATIENCE, as_task, ignore, on_thread, policy, use, virtual
 
-from forebay import Gate, Policy, PolicyError, QueueTimeout, Rejected
+from forebay import Gate, GateClosed, Permit, Policy, PolicyError, QueueTimeout, Rejected
 
 
 @pytest.mark.parametrize("cancel_first", [True, False])
@@ -300,6 +302,62 @@ def test_waiters_on_a_closed_loop_hold_nothing(turns_after_the_grant):
         assert (use(gate), any(task.done() for task in dead)) == ((0, 0), False)
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("how", ["release", "close"])
+def test_a_signal_handler_wakes_the_loop_that_it_has_interrupted(how):
+    class Interrupted(selectors.DefaultSelector):
+        def select(self, timeout=None):
+            if timeout == 0:
+                return super().select(0)
+            holder.release() if how == "release" else gate.close()
+            ready = super().select(0)
+            assert ready, "the loop would sleep on"
+            return ready
+
+    gate, _ = virtual(slots=1)
+    with gate.acquire() as holder, closing(asyncio.SelectorEventLoop(Interrupted())) as loop:
+        with pytest.raises(GateClosed) if how == "close" else nullcontext():
+            loop.run_until_complete(gate.acquire_async()).release()
+    assert use(gate) == (0, 0)
+
+
+def test_an_interrupt_while_waking_a_task_does_not_strand_it():
+    class Loop(asyncio.SelectorEventLoop):
+        def call_soon_threadsafe(self, *call, **options):
+            if interrupts:
+                raise interrupts.pop()
+            return super().call_soon_threadsafe(*call, **options)
+
+    (gate, _), interrupts = virtual(slots=1), [KeyboardInterrupt]
+    with gate.acquire() as holder, closing(Loop()) as loop:
+        task = loop.run_until_complete(as_task(gate))
+        with pytest.raises(KeyboardInterrupt):
+            holder.release()
+        loop.run_until_complete(asyncio.wait_for(task, PATIENCE)).release()
+
+
+def test_a_spent_idle_timer_that_is_dropped_late_cancels_nobody():
+    class Loop(asyncio.SelectorEventLoop):
+        def call_later(self, delay, callback, **options):
+            timers.append(callback)
+
+    (gate, _), timers = virtual(slots=1), []
+    with closing(Loop()) as loop:
+        for _ in range(2):
+            with gate.acquire():
+                task = loop.run_until_complete(as_task(gate))
+                del timers[:-1]
+            loop.run_until_complete(task).release()
+            timers[-1]()
+
+
+@pytest.mark.parametrize("end", [Permit.release, Permit.cancel, Permit.fail])
+def test_a_waiter_that_is_ended_in_any_way_is_refused(end):
+    (gate, _), errors = virtual(slots=1), []
+    with gate.acquire():
+        end(gate.admit().then(lambda permit: errors.append(permit.refusal())))
+    assert [(type(error), error.reason, error.retryable) for error in errors] == [(Rejected, "cancelled", False)]
 
 
 def test_each_cause_of_waiting_is_explained():

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from concurrent import futures
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -46,11 +47,11 @@ def test_results_errors_and_refusals_reach_their_futures(threads):
         late, cancelled = executor.submit(print), executor.options(queue_timeout=9).submit(print)
         clock.now = 5
         gate.poll()
-        assert type(late.exception(0)) is QueueTimeout
+        assert type(late.exception(PATIENCE)) is QueueTimeout
         executor.shutdown(cancel_futures=True)
         assert (cancelled.cancelled(), use(gate)) == (True, (1, 0))
     threads.shutdown()
-    assert "shutdown" in str(GatedExecutor(gate, {"main": threads}).submit(print).exception(0))
+    assert "shutdown" in str(GatedExecutor(gate, {"main": threads}).submit(print).exception(PATIENCE))
     assert use(gate) == (0, 0)
     gate.close()
     with pytest.raises(GateClosed):
@@ -85,6 +86,42 @@ def test_a_process_that_dies_returns_its_grant():
         calls = [executor.submit(os._exit, 1), executor.submit(os.getpid)]
         assert [isinstance(call.exception(PATIENCE), futures.BrokenExecutor) for call in calls] == [True, True]
     assert use(gate) == (0, 0)
+
+
+def test_calls_end_when_their_pool_s_executor_is_shut_down_under_them():
+    (gate, _), go, inner = virtual(slots=2), threading.Event(), ThreadPoolExecutor(1)
+    executor = GatedExecutor(gate, {"main": inner})
+    running, handed_over, waiting = (executor.submit(go.wait, PATIENCE) for _ in range(3))
+    until(lambda: inner._work_queue.qsize() == 1)
+    threading.Thread(target=lambda: inner.shutdown(cancel_futures=True), daemon=True).start()
+    assert [type(call.exception(PATIENCE)) for call in (handed_over, waiting)] == [futures.CancelledError, RuntimeError]
+    go.set()
+    assert (running.result(PATIENCE), use(gate)) == (True, (0, 0))
+
+
+def test_ctrl_c_while_a_call_is_handed_over_is_not_swallowed():
+    class Interrupted(futures.Executor):
+        def submit(self, fn):
+            raise KeyboardInterrupt
+
+    gate, _ = virtual(slots=1)
+    with pytest.raises(KeyboardInterrupt), GatedExecutor(gate, {"main": Interrupted()}) as executor:
+        executor.submit(print)
+    assert use(gate) == (0, 0)
+
+
+@pytest.mark.parametrize("fails", [True, False])
+def test_a_future_is_done_even_if_the_next_waiter_s_callback_exits(fails):
+    class Manual(futures.Executor):
+        def submit(self, fn):
+            return inner
+
+    (gate, _), inner = virtual(slots=1), futures.Future()
+    call = GatedExecutor(gate, {"main": Manual()}).submit(print)
+    gate.admit().then(sys.exit)
+    with pytest.raises(SystemExit):
+        inner.set_exception(ValueError()) if fails else inner.set_result(1)
+    assert (call.done(), use(gate)) == (True, (0, 0))
 
 
 def test_bad_arguments_are_refused(threads):

@@ -90,7 +90,7 @@ class _Calls:
 
 
 class _Call:
-    """Its grant returns before its future is done, and never while its work may still run."""
+    """Its grant returns before its future is done, and only a lapsed lease returns it while its work runs."""
 
     def __init__(self, executors: Mapping[str, futures.Executor], work: partial[Any], permit: Permit) -> None:
         self._executors, self._work, self._permit = executors, work, permit
@@ -116,18 +116,33 @@ class _Call:
         except BaseException as error:
             permit.cancel()
             self.future.set_exception(error)
+            if not isinstance(error, Exception):  # Ctrl-C is meant for this thread
+                raise
         else:
             inner.add_done_callback(partial(self._end, permit))
 
     def _end(self, permit: Permit, inner: futures.Future[Any]) -> None:
         error = futures.CancelledError() if inner.cancelled() else inner.exception()
         if error is None:
-            permit.release()
-            self.future.set_result(inner.result())
-        elif again := permit.fail("out_of_memory" if isinstance(error, MemoryError) else None):
-            again.then(self._run)
+            try:
+                permit.release()
+            finally:
+                self.future.set_result(inner.result())
+        elif isinstance(error, futures.CancelledError | futures.BrokenExecutor):
+            # An executor that shuts down or breaks says so under the lock that the next call's `submit` needs.
+            threading.Thread(target=self._fail, args=(permit, error), name="forebay-executor").start()
         else:
-            self.future.set_exception(error)
+            self._fail(permit, error)
+
+    def _fail(self, permit: Permit, error: BaseException) -> None:
+        again = None
+        try:
+            again = permit.fail("out_of_memory" if isinstance(error, MemoryError) else None)
+        finally:
+            if again is None:
+                self.future.set_exception(error)
+        if again is not None:
+            again.then(self._run)
 
 
 def _withdraw(permit: Permit, future: futures.Future[Any]) -> None:
