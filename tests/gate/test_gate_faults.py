@@ -316,9 +316,9 @@ def test_a_signal_handler_wakes_the_loop_that_it_has_interrupted(how):
             return ready
 
     gate, _ = virtual(slots=1)
-    with gate.acquire() as holder, closing(asyncio.SelectorEventLoop(Interrupted())) as loop:
-        with pytest.raises(GateClosed) if how == "close" else nullcontext():
-            loop.run_until_complete(gate.acquire_async()).release()
+    outcome = pytest.raises(GateClosed) if how == "close" else nullcontext()
+    with gate.acquire() as holder, closing(asyncio.SelectorEventLoop(Interrupted())) as loop, outcome:
+        loop.run_until_complete(gate.acquire_async()).release()
     assert use(gate) == (0, 0)
 
 
