@@ -22,9 +22,11 @@ cdef extern from *:
     #ifdef _MSC_VER
     #include <intrin.h>
     static int forebay_highest_bit(uint64_t bits) { unsigned long at; _BitScanReverse64(&at, bits); return (int)at; }
+    static int forebay_lowest_bit(uint64_t bits) { unsigned long at; _BitScanForward64(&at, bits); return (int)at; }
     #define forebay_prefetch(address) ((void)(address))
     #else
     #define forebay_highest_bit(bits) (63 - __builtin_clzll(bits))
+    #define forebay_lowest_bit(bits) __builtin_ctzll(bits)
     #define forebay_prefetch(address) __builtin_prefetch(address)
     #endif
     #if (defined(__GNUC__) && __GNUC__ >= 9) || (defined(__clang__) && __clang_major__ >= 13)
@@ -37,12 +39,18 @@ cdef extern from *:
     const i64 DAY_US "FOREBAY_DAY_US"
     const i64 LAST_US "FOREBAY_LAST_US"  # the latest time and the longest duration; a few of these add up safely
     int highest_bit "forebay_highest_bit"(u64 bits) noexcept nogil
+    int lowest_bit "forebay_lowest_bit"(u64 bits) noexcept nogil
     void prefetch "forebay_prefetch"(const void* address) noexcept nogil
     # Marks the way to a feature that most policies lack. The compiler keeps it out of line, and inlines the rest.
     bint rarely "forebay_rarely"(bint condition) noexcept nogil
 
 cdef enum:
     NONE = -1  # no index or code
+
+
+cdef inline i32 either(bint condition, i32 if_so, i32 if_not) noexcept nogil:
+    # For a condition of 0 or 1 that the processor could not foresee: this has no branch.
+    return if_not ^ ((if_so ^ if_not) & -<i32>condition)
 
 
 cdef inline i64 add_capped(i64 a, i64 b) noexcept nogil:

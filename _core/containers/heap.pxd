@@ -32,12 +32,7 @@ cdef inline void heap_destroy(Heap* heap) noexcept nogil:
 
 cdef inline bint heap_reserve(Heap* heap, i64 items) noexcept nogil:
     # Makes room for every item below `items`.
-    if not (arena_reserve(&heap.entries, items) and arena_reserve(&heap.slots, items)):
-        return False
-    while heap.slots.size < items:
-        (<Slot*>heap.slots.data)[heap.slots.size].position = NONE
-        heap.slots.size += 1
-    return True
+    return arena_reserve(&heap.entries, items) and arena_reserve(&heap.slots, items)
 
 
 cdef inline i32 heap_first(const Heap* heap) noexcept nogil:
@@ -90,17 +85,15 @@ cdef inline void heap_push(Heap* heap, i32 item, i64 time_us, i64 order) noexcep
     heap_raise(heap, heap.size - 1, Due(time_us, item))
 
 
-cdef inline void heap_change(Heap* heap, i32 item, i64 time_us, i64 order) noexcept nogil:
-    cdef i64 position = (<Slot*>heap.slots.data)[item].position
-    if position != NONE:
-        if (<Due*>heap.entries.data)[position].time_us == time_us:
+cdef inline void heap_set(Heap* heap, i32 item, i64 time_us, i64 order) noexcept nogil:
+    # A time of NEVER removes the item. A heap that is changed by this is changed by nothing else.
+    cdef Slot* slots = <Slot*>heap.slots.data
+    while rarely(heap.slots.size <= item):
+        slots[heap.slots.size].position = NONE
+        heap.slots.size += 1
+    if slots[item].position != NONE:
+        if (<Due*>heap.entries.data)[slots[item].position].time_us == time_us:
             return
         heap_pull(heap, item)
     if time_us != NEVER:
         heap_push(heap, item, time_us, order)
-
-
-cdef inline void heap_set(Heap* heap, i32 item, i64 time_us, i64 order) noexcept nogil:
-    # A time of NEVER removes the item.
-    if rarely(time_us != NEVER or heap.size):
-        heap_change(heap, item, time_us, order)

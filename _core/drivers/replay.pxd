@@ -21,7 +21,7 @@ from engine.state cimport (
     Engine, Event, Pool, Request, cell_at, cells_of, event_at, make_room, pool_at, pool_of, request_at,
     reserve_requests,
 )
-from engine.tables cimport FIELDS, KEY, UNITS, Ask, Tables, bit, given_or, has_nodes, put
+from engine.tables cimport FIELDS, GROUP, KEY, UNITS, Ask, Tables, bit, given_or, has_nodes, put
 from engine.timers cimport fire, next_timer
 
 cdef enum Status:
@@ -104,6 +104,8 @@ cdef struct Replay:
     const Change* changes_end
     i64 aside_us        # when the next stopped job or change is due
     Results results
+    i32 has_groups      # these two stay 0, and their columns untouched, until some row has more than 0 there
+    i32 has_places
     i64 lull            # changes whenever `is_stuck` finds something under way
     i64 timers          # how many have fired
     Status status
@@ -116,10 +118,10 @@ cdef inline Job* job_at(const Replay* replay, i32 index) noexcept nogil:
 cdef inline bint reserve_jobs(Replay* replay, i64 more) noexcept nogil:
     # And one to spare, since a rerun is made before its first attempt is released.
     cdef Engine* e = replay.engine
-    return not rarely(e.requests.used + more >= replay.stopped.slots.size) or (
+    return not rarely(e.requests.used + more >= replay.jobs.capacity) or (
         reserve_requests(e, more + 1)
-        and arena_reserve(&replay.jobs, e.requests.capacity)
         and heap_reserve(&replay.stopped, e.requests.capacity)
+        and arena_reserve(&replay.jobs, e.requests.capacity)
     )
 
 
@@ -146,9 +148,9 @@ cdef inline i32 classify_row(const Tables* tables, const Rows* rows, i64 at, Ask
         if rarely(column.values[at] == ABSENT):
             ask.given ^= bit(column.field)
         column += 1
-    if rarely(tables.rule_count):
+    if tables.rule_count:
         return classify_texts(tables, rows, at, ask, wall_us)
-    return classify(tables, ask, NULL, 0, wall_us)
+    return <i32>given_or(ask, GROUP, tables.default_group)
 
 
 cdef inline void add_key(const Tables* tables, const Rows* rows, i64 at, i32 home, Ask* ask) noexcept nogil:
@@ -202,14 +204,9 @@ cdef inline void run_job(Replay* replay, i32 index) noexcept nogil:
         replay.status = NO_MEMORY
 
 
-cdef inline void write_place(const Replay* replay, const Request* request, const Job* job) noexcept nogil:
+cdef inline void write_rest(const Replay* replay, const Request* request, const Job* job) noexcept nogil:
     cdef const Results* results = &replay.results
     cdef i32 cell = cells_of(replay.engine, request)
-    results.group[job.row], results.pool[job.row] = request.outcome.home, request.outcome.pool
-    if request.outcome.route or request.outcome.moved_because:
-        results.route[job.row], results.moved_because[job.row] = request.outcome.route, request.outcome.moved_because
-    if request.outcome.borrowed:
-        results.borrowed[job.row] = True
     if cell != NONE and cell_at(replay.engine, cell).next == NONE:
         results.node[job.row] = cell_at(replay.engine, cell).node + 1
     if request.outcome.started_us == NEVER:
@@ -218,7 +215,7 @@ cdef inline void write_place(const Replay* replay, const Request* request, const
         results.wait[job.row] = (request.outcome.started_us - request.outcome.submitted_us + job.waited_us) / SECOND_US
 
 
-cdef inline void write_row(const Replay* replay, const Request* request, const Job* job) noexcept nogil:
+cdef inline void write_row(Replay* replay, const Request* request, const Job* job) noexcept nogil:
     cdef const Results* results = &replay.results
     cdef i64 row = job.row
     results.start[row] = request.outcome.started_us / SECOND_US
@@ -226,8 +223,16 @@ cdef inline void write_row(const Replay* replay, const Request* request, const J
     results.end[row] = replay.engine.now_us / SECOND_US
     results.granted[row] = request.outcome.granted
     results.state[row], results.reason[row] = request.outcome.state, request.outcome.reason
-    if rarely(request.outcome.home or request.outcome.pool or not request.is_plain or not request.outcome.granted):
-        write_place(replay, request, job)
+    replay.has_groups |= request.outcome.home
+    replay.has_places |= request.outcome.pool | request.outcome.route | request.outcome.moved_because
+    replay.has_places |= request.outcome.borrowed
+    if replay.has_groups:
+        results.group[row] = request.outcome.home
+    if replay.has_places:
+        results.pool[row], results.borrowed[row] = request.outcome.pool, request.outcome.borrowed
+        results.route[row], results.moved_because[row] = request.outcome.route, request.outcome.moved_because
+    if rarely(request.extra != NONE or request.is_rerun or request.outcome.started_us == NEVER):
+        write_rest(replay, request, job)
 
 
 cdef inline void write_waiters(Replay* replay) noexcept nogil:

@@ -35,6 +35,7 @@ cdef class Scheduler(Live):
     cdef i32 collected   # how many of the engine's events are in `pending` already
     cdef Py_ssize_t prune_at
     cdef dict keys
+    cdef list live_keys  # each ticket's, as in `live`, once a policy has had keys
     cdef i64 last_key
     cdef dict by_id      # the live tickets, once a batch has needed that
     cdef Arena tallies   # by group, once metrics have needed them
@@ -62,7 +63,18 @@ cdef class Scheduler(Live):
     cdef inline int reserve_tickets(self, i64 count) except -1:
         while len(self.live) < self.engine.requests.used + count:
             self.live.append(None)
+        self.reserve_keys(self._tables)
         return enough_memory(reserve_requests(&self.engine, count))
+
+    cdef inline int reserve_keys(self, Tables tables) except -1:
+        if tables.c.has_keys and self.live_keys is None:
+            self.live_keys = []
+        while self.live_keys is not None and len(self.live_keys) < len(self.live):
+            self.live_keys.append(None)
+        return 0
+
+    cdef inline Key key_at(self, i32 index):
+        return None if self.live_keys is None or index >= len(self.live_keys) else self.live_keys[index]
 
     cdef inline Key key_for(self, Ticket ticket, Tables tables, i32 home, Ask* ask, dict keys):
         # Adds the request's key to `ask`, if its home has one.
@@ -85,12 +97,14 @@ cdef class Scheduler(Live):
         if rarely(self.by_id is not None):
             self.by_id[ticket.outcome().id] = ticket
         if key is not None:
-            ticket.key = key
+            self.live_keys[index] = key
             key.tickets += 1
         return 0
 
     cdef inline int detach(self, Ticket ticket, i64 ended_us) except -1:
         # For a ticket whose request has ended, and whose events are collected.
+        cdef Key key = self.key_at(ticket.index)
+        cdef i32 index = ticket.index
         cdef Request* request
         if cells_of(&self.engine, request_at(&self.engine, ticket.index)) != NONE:
             self.keep_nodes(ticket)
@@ -102,11 +116,11 @@ cdef class Scheduler(Live):
             count_ending(&self.tallies, &ticket.last)
         release(&self.engine, ticket.index)
         self.live[ticket.index], ticket.index = None, NONE
-        if ticket.key is not None:
-            ticket.key.tickets -= 1
-            if ticket.key.tickets == 0 and self.keys.get(ticket.key.value) is ticket.key:
-                del self.keys[ticket.key.value]
-            ticket.key = None
+        if key is not None:
+            self.live_keys[index] = None
+            key.tickets -= 1
+            if key.tickets == 0 and self.keys.get(key.value) is key:
+                del self.keys[key.value]
         return 0
 
     cdef int keep_nodes(self, Ticket ticket) except -1:
@@ -198,7 +212,7 @@ cdef class Scheduler(Live):
         index = calls.end(&self.engine, ticket.index, how)
         ticket.ended_by_host = True
         if index != NONE:
-            self.attach(again, index, ticket.key)
+            self.attach(again, index, self.key_at(ticket.index))
             ticket.links.rerun, again.links.rerun_of = again, ticket
         self.collect()
         self.detach(ticket, self.engine.now_us)
@@ -208,7 +222,7 @@ cdef class Scheduler(Live):
         # A ticket for a rerun, made beforehand so that nothing can fail once the engine has acted.
         cdef Ticket again = Ticket.__new__(Ticket)
         again.owner, again.index, again.given = self, NONE, ticket.given
-        again.first, again.second, again.others = ticket.first, ticket.second, ticket.others
+        again.first, again.rest, again.value_count = ticket.first, ticket.rest, ticket.value_count
         again.linked()
         ticket.linked()
         self.reserve_tickets(1)
@@ -321,10 +335,12 @@ cdef class Scheduler(Live):
             new_keys.append(self.key_for(ticket, tables, home_under(&tables.c, request, entry.home), &entry.ask, keys))
         if self.tallies.used:
             enough_memory(extend_tallies(&self.tallies, tables.c.group_count))
+        self.reserve_keys(tables)
         self.switch_to(tables, entries)
         self.keys = keys
         for at, ticket in enumerate(tickets):
-            ticket.key = None
+            if self.key_at(ticket.index) is not None:
+                self.live_keys[ticket.index] = None
             self.attach(ticket, ticket.index, new_keys[at])
         return 0
 

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject, PyTypeObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from cpython.type cimport PyType_Modified
 
-from base cimport NONE, i64, u64
+from base cimport NONE, i64, lowest_bit, u64
 
 from forebay.errors import InputTypeError, suggest
 
@@ -48,17 +48,17 @@ cdef inline Ticket drafted(Driver scheduler, const Given* given):
     cdef u64 places = given.places
     cdef int position, place
     if given.count > 2:
-        ticket.others = [None] * (given.count - 2)
+        ticket.rest = [None] * (given.count - 1)
     for position in range(given.count):
         place, places = lowest_bit(places), places & (places - 1)
         value = checked(KEYWORD_NAMES[place], KEYWORD_KINDS[place], <object>given.values[place])
         if position == 0:
             ticket.first = value
-        elif position == 1:
-            ticket.second = value
+        elif given.count == 2:
+            ticket.rest = value
         else:
-            ticket.others[position - 2] = value
-    ticket.owner, ticket.index, ticket.given = scheduler, NONE, given.places
+            (<list>ticket.rest)[position - 1] = value
+    ticket.owner, ticket.index, ticket.given, ticket.value_count = scheduler, NONE, given.places, given.count
     return ticket
 
 

@@ -54,12 +54,20 @@ cdef class Tables:
         self.c.postings = copied(self, <spec.Span*>NULL, records.postings)
         self.c.members = copied(self, <i32*>NULL, records.members)
         self.c.unposted = layout.rules.unposted
+        self.make_verdicts(len(records.postings), any([rule.match.between for rule in layout.policy.rules]))
         self.c.pool_count, self.c.group_count = len(records.pools), len(records.groups)
         self.c.node_count, self.c.gauge_count = len(records.nodes), len(records.gauges)
         self.c.offload_count, self.c.rule_count = len(records.offloads), len(records.rules)
         self.c.default_group = layout.group_codes[layout.policy.default_group]
         self.c.most_nodes, self.c.most_replicas = layout.most_nodes, layout.most_replicas
         self.c.has_keys = len(layout.key_sources) > 0
+
+    cdef make_verdicts(self, term_count, bint is_timed):
+        self.c.term_bits = max(term_count.bit_length(), 1)
+        self.c.recalled_terms = -1 if is_timed else 63 // self.c.term_bits
+        self.c.verdict_bits = min(self.c.term_bits + 5, 12)
+        self.buffers.append(bytearray(sizeof(spec.Verdict) << self.c.verdict_bits))
+        self.c.verdicts = <spec.Verdict*><char*><bytearray>self.buffers[len(self.buffers) - 1]
 
     cdef i32 code_of(self, int place, name, bint strict) except -3:
         # The code of a name that a request gives. One that the policy lacks is an error, or else -2.

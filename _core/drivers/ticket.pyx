@@ -2,7 +2,7 @@
 
 cimport cython
 
-from base cimport NEVER, NONE, SECOND_US, highest_bit, i32, i64, u64
+from base cimport NEVER, NONE, SECOND_US, i32, i64, lowest_bit, u8, u64
 from codes cimport OVER_BUDGET, QUEUED, REJECTED, STOPPING, TIMED_OUT, TOO_LARGE
 from engine.calendar cimport next_midnight
 from engine.classify cimport classify
@@ -40,10 +40,6 @@ cdef inline seconds(i64 time_us):
     return None if time_us == NEVER else time_us / SECOND_US
 
 
-cdef inline int lowest_bit(u64 bits) noexcept:
-    return highest_bit(bits & (~bits + 1))
-
-
 @cython.final
 @cython.freelist(32)
 @cython.no_gc_clear
@@ -55,13 +51,12 @@ cdef class Ticket:
     cdef Outcome last  # once it has ended
     cdef i64 ended_us
     cdef i32 index     # its record in the engine, or NONE once it has ended
-    cdef bint ended_by_host
+    cdef u8 ended_by_host
+    cdef u8 value_count
     # The checked values of its keywords, in the order of KEYWORDS. Most requests have few, so two are kept in place.
     cdef u64 given
     cdef object first
-    cdef object second
-    cdef list others
-    cdef Key key
+    cdef object rest   # the second or, if there are more, a list of all but the first
     cdef Links links
 
     def __init__(self):
@@ -96,7 +91,7 @@ cdef class Ticket:
         return self.outcome().reason
 
     cdef inline value_at(self, int position):
-        return self.first if position == 0 else self.second if position == 1 else self.others[position - 2]
+        return self.first if position == 0 else self.rest if self.value_count == 2 else (<list>self.rest)[position - 1]
 
     cdef value_of(self, int place):
         cdef u64 earlier = self.given & (((<u64>1) << place) - 1)

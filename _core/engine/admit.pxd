@@ -11,7 +11,7 @@ from engine.limits cimport any_limit_stops, queue_is_full
 from engine.meter cimport has_spent
 from engine.nodes cimport choose_node
 from engine.order cimport Choice, pick
-from engine.place cimport is_open_to, is_pinned, seat, spent_for, timeout
+from engine.place cimport is_open_to, is_pinned, prepare_to_wait, seat, spent_for, timeout
 from engine.pools cimport review, tend, wake
 from engine.scale cimport first_spiller, replica_for, scale_out, spill
 from engine.state cimport (
@@ -98,6 +98,7 @@ cdef inline Reason join_queue(Engine* e, i32 index, const Ask* ask) noexcept nog
     cdef Request* request = request_at(e, index)
     cdef i64 timeout_us = timeout(e, request, ask, QUEUE_TIMEOUT)
     cdef Reason refusal = QUEUE_FULL if queue_is_full(e, request) else NO_REASON if timeout_us else WAITED_TOO_LONG
+    prepare_to_wait(e, request, ask)
     link_waiter(e, index)
     refresh(e, request)
     if rarely(refusal) and not is_next(e, pool_of(e, request), index):

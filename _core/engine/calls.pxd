@@ -41,8 +41,8 @@ cdef inline i32 submit(Engine* e, i32 home, const Ask* ask) noexcept nogil:
     cdef Group* group = group_at(e, home)
     cdef i32 index = new_request(e, home, <int>setting(ask, group.spec, PRIORITY))
     e.quiet = index
-    if rarely(not enter_plain(e, index, request_at(e, index), group, ask)):
-        place(e, request_at(e, index), ask)
+    place(e, request_at(e, index), ask)
+    if not enter_plain(e, index, request_at(e, index), group, ask):
         arrive(e, index, ask)
     e.quiet = NONE
     return index
@@ -96,7 +96,7 @@ cdef inline i32 end_any(Engine* e, i32 index, Reason how) noexcept nogil:
 
 cdef inline i32 end(Engine* e, i32 index, Reason how) noexcept nogil:
     # Ends a live request, as HOST_FINISHED, HOST_CANCELLED, HOST_FAILED or OUT_OF_MEMORY. Returns its rerun, or NONE.
-    if rarely(how != HOST_FINISHED or not finish_plain(e, index, request_at(e, index))):
+    if how != HOST_FINISHED or not finish_plain(e, index, request_at(e, index)):
         return end_any(e, index, how)
     return NONE
 

@@ -1,7 +1,8 @@
 # Rules. Each is posted under the terms of its most selective condition, so a request meets only likely ones.
+# Most requests have the same terms as a recent one, and meet none: its verdict is recalled.
 
-from base cimport DAY_US, floor_divide, highest_bit, i32, i64, rarely, u64
-from engine.tables cimport FIELDS, GROUP, Ask, RuleSpec, Span, Tables, bit, given_or, put
+from base cimport DAY_US, floor_divide, i32, i64, lowest_bit, rarely, u64
+from engine.tables cimport FIELDS, GROUP, RECALLED_FIELDS, Ask, RuleSpec, Span, Tables, Verdict, bit, given_or, has, put
 
 cdef struct Search:
     const i32* terms  # the request's
@@ -50,7 +51,7 @@ cdef inline void try_rules(const Tables* tables, Span posting, Search* search, A
             continue
         unset &= ~fields
         while fields:
-            field = highest_bit(fields)
+            field = lowest_bit(fields)
             fields ^= bit(field)
             if not (ask.given >> field) & 1U or number < search.source[field]:
                 search.source[field] = number
@@ -68,8 +69,44 @@ cdef inline void apply_rules(const Tables* tables, Ask* ask, const i32* terms, i
         try_rules(tables, tables.postings[terms[index]], &search, ask)
 
 
+cdef inline bint reach_verdict(
+    const Tables* tables, Verdict* verdict, u64 packed, const i32* terms, i32 count
+) noexcept nogil:
+    # False if the rules set more fields than it holds.
+    cdef Ask ask
+    cdef int field, position = 0
+    ask.given = 0
+    apply_rules(tables, &ask, terms, count, 0)
+    verdict.given = ask.given
+    while ask.given and position < RECALLED_FIELDS:
+        field = lowest_bit(ask.given)
+        verdict.value[position], position = ask.value[field], position + 1
+        ask.given ^= bit(field)
+    verdict.terms = 0 if ask.given else packed
+    return not ask.given
+
+
+cdef inline bint recall(const Tables* tables, Ask* ask, const i32* terms, i32 count) noexcept nogil:
+    cdef u64 packed = 1, fields
+    cdef Verdict* verdict
+    cdef int position
+    if rarely(count > tables.recalled_terms):
+        return False
+    for position in range(count):
+        packed = packed << tables.term_bits | <u64>terms[position]
+    verdict = &tables.verdicts[(packed * 0x9E3779B97F4A7C15ULL) >> (64 - tables.verdict_bits)]
+    if rarely(verdict.terms != packed) and not reach_verdict(tables, verdict, packed, terms, count):
+        return False
+    fields, position = verdict.given, 0
+    while fields:
+        if not has(ask, lowest_bit(fields)):
+            put(ask, lowest_bit(fields), verdict.value[position])
+        fields, position = fields & (fields - 1), position + 1
+    return True
+
+
 cdef inline i32 classify(const Tables* tables, Ask* ask, const i32* terms, i32 count, i64 wall_us) noexcept nogil:
     # Adds to `ask` each setting of the first matching rule that has it, and returns the home group.
-    if rarely(tables.rule_count):
+    if tables.rule_count and rarely(not recall(tables, ask, terms, count)):
         apply_rules(tables, ask, terms, count, wall_us)
     return <i32>given_or(ask, GROUP, tables.default_group)

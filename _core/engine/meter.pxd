@@ -4,7 +4,7 @@ from base cimport NEVER, NONE, UNLIMITED, add_capped, i32, i64, rarely, times_ca
 from containers.arena cimport arena_take
 from containers.tree cimport plain_rank, tree_find, tree_insert
 from engine.state cimport (
-    UP, Engine, Group, Ledger, Meter, Pool, Request, extra_of, group_at, ledger_at, node_count, pool_at, pool_of,
+    UP, Engine, Ledger, Meter, Pool, Request, extra_of, group_at, ledger_at, node_count, pool_at, pool_of,
 )
 from engine.tables cimport PriceSpec
 
@@ -54,10 +54,10 @@ cdef inline i32 find_ledger(Engine* e, i32 group, i32 pool) noexcept nogil:
 
 
 cdef inline Ledger* ledger_of(Engine* e, const Request* request) noexcept nogil:
-    cdef Group* home = group_at(e, request.outcome.home)
-    if rarely(home.last_ledger == NONE or ledger_at(e, home.last_ledger).pool != request.outcome.pool):
-        home.last_ledger = find_ledger(e, request.outcome.home, request.outcome.pool)
-    return ledger_at(e, home.last_ledger)
+    cdef i32* last = &group_at(e, request.outcome.home).last_ledgers[request.group != request.outcome.home]
+    if rarely(last[0] == NONE or ledger_at(e, last[0]).pool != request.outcome.pool):
+        last[0] = find_ledger(e, request.outcome.home, request.outcome.pool)
+    return ledger_at(e, last[0])
 
 
 cdef inline i64 spending_rate(const Engine* e, const Pool* pool) noexcept nogil:

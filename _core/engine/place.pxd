@@ -5,16 +5,17 @@ from codes cimport BY_DIVERT, BY_GROUP, BY_HOME, BY_OFFLOAD, BY_REQUEST, BY_RULE
 from containers.arena cimport arena_take
 from engine.meter cimport has_spent
 from engine.nodes cimport named_target, target_in
-from engine.size cimport asked_units, max_grant_in, need_in
+from engine.size cimport asked_units, need_in
 from engine.state cimport Engine, Extra, Pool, Request, Turn, extra_of, node_at, pool_at, turn_at
 from engine.tables cimport (
-    ABOVE_COST, ABOVE_ROWS, ABOVE_UNITS, BUDGET_LIMIT, COST, DIVERT, FALLBACK, LEASE, NEXT_SEND_TO, OFFLOAD, PINNED,
-    RERUN, ROWS, RUN_TIMEOUT, SEND_TO, SPILL, TOP_UP, WHEN_SPENT, Ask, DivertSpec, GroupSpec, OffloadSpec, PoolSpec,
-    given_or, has, has_nodes, setting,
+    ABOVE_COST, ABOVE_ROWS, ABOVE_UNITS, BUDGET_LIMIT, COST, DIVERT, FALLBACK, LEASE, MAX_GRANT, NEXT_SEND_TO, OFFLOAD,
+    PINNED, RERUN, ROWS, RUN_TIMEOUT, SEND_TO, SPILL, TOP_UP, WHEN_SPENT, Ask, DivertSpec, GroupSpec, OffloadSpec,
+    PoolSpec, copy_given, given_or, has, has_nodes, setting,
 )
 
 cdef enum:
-    DIRECTING = 1 << SEND_TO | 1 << NEXT_SEND_TO | 1 << DIVERT | 1 << OFFLOAD
+    SENDING = 1 << SEND_TO | 1 << NEXT_SEND_TO
+    DIRECTING = SENDING | 1 << DIVERT | 1 << OFFLOAD
     LASTING = 1 << FALLBACK | 1 << RERUN | 1 << LEASE  # settings that act later, and so need a side record
 
 
@@ -104,7 +105,7 @@ cdef inline bint offload(Engine* e, Request* request, const Ask* ask) noexcept n
     return False
 
 
-cdef inline bint direct(Engine* e, Request* request, const Ask* ask) noexcept nogil:
+cdef inline bint send_on(const Engine* e, Request* request, const Ask* ask) noexcept nogil:
     cdef const GroupSpec* home = home_of(e, request)
     cdef bint hides_rule = has(ask, SEND_TO) and ask.value[SEND_TO] == NONE
     return (
@@ -112,13 +113,19 @@ cdef inline bint direct(Engine* e, Request* request, const Ask* ask) noexcept no
         or not hides_rule and send(e, request, ask, given_or(ask, NEXT_SEND_TO, NONE), BY_RULE)
         or send(e, request, ask, home.settings.value[SEND_TO], BY_GROUP)
         or send(e, request, ask, home.settings.value[NEXT_SEND_TO], BY_GROUP)
-        or not setting(ask, home, PINNED) and (divert(e, request, ask) or offload(e, request, ask))
     )
+
+
+cdef inline bint direct(Engine* e, Request* request, const Ask* ask) noexcept nogil:
+    cdef const GroupSpec* home = home_of(e, request)
+    if rarely((ask.given | home.settings.given) & SENDING) and send_on(e, request, ask):
+        return True
+    return not setting(ask, home, PINNED) and (divert(e, request, ask) or offload(e, request, ask))
 
 
 cdef inline void place(Engine* e, Request* request, const Ask* ask) noexcept nogil:
     cdef const GroupSpec* home = home_of(e, request)
-    if not (rarely((ask.given | home.settings.given) & DIRECTING) and direct(e, request, ask)):
+    if not ((ask.given | home.settings.given) & DIRECTING and direct(e, request, ask)):
         request.outcome.pool, request.outcome.route = home.pool, BY_HOME
 
 
@@ -149,25 +156,42 @@ cdef inline i64 need_on_replica(const Engine* e, const Request* request, const A
     return need if need <= group.largest else NONE
 
 
+cdef inline bint looks_ahead(const Ask* ask, const GroupSpec* group) noexcept nogil:
+    # Whether something that it asks for is needed after it has started.
+    return ask.given & (LASTING | 1 << MAX_GRANT) or group.settings.given & LASTING
+
+
+cdef inline bint keep_ask(Engine* e, Request* request, const Ask* ask) noexcept nogil:
+    # Fills in its side record. False if it is too large for its pool's nodes.
+    cdef const PoolSpec* pool = &e.tables.pools[request.outcome.pool]
+    cdef const GroupSpec* group = &e.tables.groups[request.group]
+    cdef Extra* extra = give_extra(e, request)
+    copy_given(&extra.ask, ask)
+    extra.lease_us = timeout(e, request, ask, LEASE) if e.has_host else NEVER
+    extra.rerun = NONE if request.is_rerun or is_pinned(e, request, ask) else <i32>setting(ask, group, RERUN)
+    extra.replica_need = need_on_replica(e, request, ask)
+    extra.target = target_in(e, ask, group, pool, request.need) if has_nodes(pool) else NONE
+    return not has_nodes(pool) or extra.target != NONE
+
+
 cdef inline bint seat(Engine* e, Request* request, const Ask* ask) noexcept nogil:
     # Settles a request's group, need and settings in the pool that it has come to. False if it is too large there.
     cdef const PoolSpec* pool = &e.tables.pools[request.outcome.pool]
     cdef const GroupSpec* group
-    cdef Extra* extra
-    request.group, request.is_plain = group_in(e, request, request.outcome.pool), False
+    request.group = group_in(e, request, request.outcome.pool)
     group = &e.tables.groups[request.group]
     request.rank = request.outcome.priority & pool.priority_mask
     request.need = need_in(e.tables, ask, group, pool)
-    request.max_grant = max_grant_in(ask, group, pool)
     request.tops_up = setting(ask, group, TOP_UP) and not has_nodes(pool)
     request.run_timeout_us = timeout(e, request, ask, RUN_TIMEOUT)
-    if pool.special or is_guest(e, request) or request.extra != NONE or (ask.given | group.settings.given) & LASTING:
-        extra = give_extra(e, request)
-        extra.ask = ask[0]
-        extra.lease_us = timeout(e, request, ask, LEASE) if e.has_host else NEVER
-        extra.rerun = NONE if request.is_rerun or is_pinned(e, request, ask) else <i32>setting(ask, group, RERUN)
-        extra.replica_need = need_on_replica(e, request, ask)
-        extra.target = target_in(e, ask, group, pool, request.need) if has_nodes(pool) else NONE
-        if has_nodes(pool) and extra.target == NONE:
+    request.is_plain = group.is_simple and request.need != 0 and request.extra == NONE and not request.tops_up
+    if pool.special or request.extra != NONE or looks_ahead(ask, group) or has(&home_of(e, request).settings, LEASE):
+        if not keep_ask(e, request, ask):
             return False
     return request.need <= group.largest
+
+
+cdef inline void prepare_to_wait(Engine* e, Request* request, const Ask* ask) noexcept nogil:
+    # A waiter that may go home or spill will be seated again.
+    if request.extra == NONE and (is_guest(e, request) or e.tables.pools[request.outcome.pool].scale.max_replicas):
+        keep_ask(e, request, ask)

@@ -1,7 +1,7 @@
 # Waiters by priority, then by submission. A new request joins the end of a list, in constant time.
 # One that arrives out of turn, by a fallback say, goes into the tree.
 
-from base cimport NONE, highest_bit, i32, rarely, u64
+from base cimport NONE, either, highest_bit, i32, rarely, u64
 from containers.tree cimport item_at, plain_rank, tree_first, tree_insert, tree_remove
 from engine.state cimport Engine, Queue, Request, extra_of, request_at
 
@@ -30,18 +30,15 @@ cdef inline i32 insert_sorted(Engine* e, i32* tree, i32 index) noexcept nogil:
 cdef inline void queue_add(Engine* e, Queue* queue, i32 index) noexcept nogil:
     cdef Request* request = request_at(e, index)
     cdef int priority = request.rank
-    cdef Request* first
-    if not (queue.occupied >> priority) & 1U:
-        queue.occupied |= (<u64>1) << priority
-        queue.first[priority] = request.next = request.previous = index
-        return
-    first = request_at(e, queue.first[priority])
-    if rarely(request.outcome.id < request_at(e, first.previous).outcome.id):
+    cdef i32 first = either((queue.occupied >> priority) & 1U, queue.first[priority], index), last
+    request.previous = index
+    last = request_at(e, first).previous
+    if rarely(request.outcome.id < request_at(e, last).outcome.id):
         extra_of(e, request).sorted_entry = insert_sorted(e, &queue.sorted, index)  # it has moved, so it has one
         return
-    request.next, request.previous = queue.first[priority], first.previous
-    request_at(e, first.previous).next = index
-    first.previous = index
+    queue.occupied |= (<u64>1) << priority
+    queue.first[priority], request.next, request.previous = first, first, last
+    request_at(e, last).next = request_at(e, first).previous = index
 
 
 cdef inline void queue_remove(Engine* e, Queue* queue, i32 index) noexcept nogil:
@@ -49,10 +46,8 @@ cdef inline void queue_remove(Engine* e, Queue* queue, i32 index) noexcept nogil
     cdef int priority = request.rank
     if rarely(request.extra != NONE) and extra_of(e, request).sorted_entry != NONE:
         tree_remove(&e.forest, &queue.sorted, &extra_of(e, request).sorted_entry)
-    elif request.next == index:
-        queue.occupied ^= (<u64>1) << priority
-    else:
-        request_at(e, request.previous).next = request.next
-        request_at(e, request.next).previous = request.previous
-        if queue.first[priority] == index:
-            queue.first[priority] = request.next
+        return
+    queue.occupied ^= (<u64>(request.next == index)) << priority
+    queue.first[priority] = either(queue.first[priority] == index, request.next, queue.first[priority])
+    request_at(e, request.previous).next = request.next
+    request_at(e, request.next).previous = request.previous

@@ -15,14 +15,13 @@ from engine.grants cimport add_cell, count_running, time_run, uncount_running
 from engine.lanes cimport count_waiter, link_waiter, refresh, unlink_waiter
 from engine.limits cimport queue_is_full
 from engine.meter cimport read_budget, read_meter
-from engine.place cimport give_extra, group_in, home_of, is_guest, seat, timeout
+from engine.place cimport give_extra, group_in, home_of, is_guest, prepare_to_wait, seat, timeout
 from engine.pools cimport read_calendar, review, review_nodes, set_phase, turn_away
-from engine.size cimport max_grant_in
 from engine.state cimport (
     STEPS, UP, Engine, Group, Node, Pool, Request, Turn, doom, emit, extra_of, group_at, node_at, pool_at, pool_of,
     reading_at, request_at, reserve_requests, reserve_steps, set_timer, turn_at,
 )
-from engine.tables cimport PRIORITY, QUEUE_TIMEOUT, Ask, Tables, setting
+from engine.tables cimport MAX_GRANT, PRIORITY, QUEUE_TIMEOUT, Ask, Tables, has, setting
 from engine.tenants cimport leave_tenant
 
 cdef struct Entry:  # a live request, as the driver has classified it under the new tables
@@ -80,7 +79,7 @@ cdef inline void add_pool(Engine* e) noexcept nogil:
 cdef inline void add_group(Engine* e) noexcept nogil:
     cdef Group* group = group_at(e, arena_take(&e.groups))
     memset(group, 0, sizeof(Group))
-    group.lanes = group.line = group.tenants = group.ledgers = group.last_ledger = NONE
+    group.lanes = group.line = group.tenants = group.ledgers = group.last_ledgers[0] = group.last_ledgers[1] = NONE
 
 
 cdef inline void forget_dropped(Engine* e) noexcept nogil:
@@ -145,6 +144,7 @@ cdef inline void requeue(Engine* e, const Entry* entry, bint could_fit) noexcept
         doom(e, entry.index, TOO_LARGE)
         return
     take_key(e, request, &entry.ask)
+    prepare_to_wait(e, request, &entry.ask)
     link_waiter(e, entry.index)
     count_waiter(e, request, 1)
 
@@ -167,8 +167,7 @@ cdef inline void adopt_running(Engine* e, const Entry* entry) noexcept nogil:
     cdef Request* request = request_at(e, entry.index)
     request.outcome.home = home_of(e, request).heir
     request.group, request.is_plain = group_in(e, request, request.outcome.pool), False
-    request.max_grant = max_grant_in(&entry.ask, &e.tables.groups[request.group], pool_of(e, request).spec)
-    if request.extra != NONE or pool_of(e, request).spec.special:
+    if request.extra != NONE or pool_of(e, request).spec.special or has(&entry.ask, MAX_GRANT):
         give_extra(e, request).ask = entry.ask
     take_key(e, request, &entry.ask)
     count_running(e, entry.index)

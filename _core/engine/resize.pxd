@@ -8,7 +8,7 @@ from engine.grants cimport count_grant
 from engine.lanes cimport first_in, refresh
 from engine.limits cimport free_shared, idle_reserve
 from engine.place cimport give_extra
-from engine.size cimport rounded
+from engine.size cimport max_grant_of, rounded
 from engine.state cimport (
     Engine, Group, Node, Pool, Request, cell_at, cells_of, group_at, lane_at, node_at, node_count, pool_at, pool_of,
     request_at, target_of, tenant_at,
@@ -59,7 +59,7 @@ cdef inline bint can_grow(const Engine* e, const Request* request, i64 size, i32
     cdef const Group* group = group_at(e, request.group)
     cdef bint is_open = pool_at(e, request.outcome.pool if pool.spec.parent == NONE else pool.spec.parent).is_open
     cdef i64 added, shared
-    if not is_open or pool.spec.dropped or size > request.max_grant or size > UNLIMITED // nodes:
+    if not is_open or pool.spec.dropped or size > max_grant_of(e, request) or size > UNLIMITED // nodes:
         return False
     added = size * nodes - request.outcome.granted
     shared = added - min(idle_reserve(group), size * nodes - request.need)

@@ -11,7 +11,6 @@ from engine.pools cimport set_phase, tend
 from engine.state cimport (
     DOWN, STARTING, UP, Engine, Pool, Request, emit, extra_of, group_at, lane_at, pool_at, request_at,
 )
-from engine.tables cimport Ask
 
 
 cdef inline i32 first_spiller(const Engine* e, const Pool* pool) noexcept nogil:
@@ -42,14 +41,12 @@ cdef inline bint spill(Engine* e, const Pool* pool) noexcept nogil:
     cdef i32 index = first_spiller(e, pool)
     cdef i32 replica = NONE if index == NONE else replica_for(e, pool, index)
     cdef Request* request
-    cdef Ask ask
     if replica == NONE:
         return False
     request = request_at(e, index)
-    ask = extra_of(e, request).ask
     withdraw(e, index)
     request.outcome.pool, request.outcome.route, request.outcome.moved_because = replica, BY_SPILL, POOL_BUSY
-    seat(e, request, &ask)
+    seat(e, request, &extra_of(e, request).ask)
     start(e, Choice(index, NONE, True))
     tend(e, replica)
     return True

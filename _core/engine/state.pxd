@@ -7,8 +7,9 @@ from libc.string cimport memset
 
 from base cimport NONE, i32, i64, rarely, u8, u64
 from codes cimport EventKind, Hand
+from containers.agenda cimport Agenda, agenda_destroy, agenda_init, agenda_reserve, agenda_set
 from containers.arena cimport Arena, arena_append, arena_destroy, arena_init, arena_reserve
-from containers.heap cimport Heap, heap_destroy, heap_init, heap_reserve, heap_set
+from containers.heap cimport Heap, heap_destroy, heap_init
 from containers.tree cimport Branch, Forest
 from engine.tables cimport Ask, GroupSpec, NodeSpec, PoolSpec, Tables
 
@@ -50,7 +51,6 @@ cdef struct Request:
     i32 previous
     Outcome outcome
     i64 need          # on each node while it waits, and in all while it runs
-    i64 max_grant
     i64 run_timeout_us
     i32 group         # the group that it counts in
     i32 tenant
@@ -113,7 +113,7 @@ cdef struct Group:
     i32 keys
     i32 most_keys
     i32 ledgers       # a tree, by pool
-    i32 last_ledger
+    i32 last_ledgers[2]  # at home, and as a guest
 
 cdef struct Ledger:  # the ended work of one home group in one pool
     i32 group
@@ -204,6 +204,7 @@ cdef struct Engine:
     bint has_host     # false in a replay, where no lease lapses and no start fails
     i32 quiet         # the request whose fate the current call returns, so that it needs no events
     i64 steps_left
+    i64 request_room  # how many requests have memory reserved, with their timers
     Arena requests
     Arena extras
     Arena cells
@@ -212,7 +213,7 @@ cdef struct Engine:
     Arena ledgers
     Arena events      # the driver reads and clears them
     Forest forest
-    Heap request_timers
+    Agenda request_timers
     Heap pool_timers
     # By code.
     Arena pools
@@ -295,7 +296,7 @@ cdef inline void emit(Engine* e, EventKind kind, i32 request, i32 pool) noexcept
 
 
 cdef inline void set_timer(Engine* e, i32 index, i64 time_us) noexcept nogil:
-    heap_set(&e.request_timers, index, time_us, request_at(e, index).outcome.id)
+    agenda_set(&e.request_timers, index, time_us, request_at(e, index).outcome.id)
 
 
 cdef inline void doom(Engine* e, i32 index, int reason) noexcept nogil:
@@ -327,8 +328,10 @@ cdef inline bint make_room(Engine* e) noexcept nogil:
 
 cdef inline bint reserve_requests(Engine* e, i64 more) noexcept nogil:
     # This moves the requests, so only drivers call it.
-    if rarely(e.requests.used + more > e.request_timers.slots.size):
-        return arena_reserve(&e.requests, more) and heap_reserve(&e.request_timers, e.requests.capacity)
+    if rarely(e.requests.used + more > e.request_room):
+        if not (arena_reserve(&e.requests, more) and agenda_reserve(&e.request_timers, e.requests.capacity)):
+            return False
+        e.request_room = e.requests.capacity
     return True
 
 
@@ -348,7 +351,7 @@ cdef inline void engine_init(Engine* e) noexcept nogil:
     arena_init(&e.nodes, sizeof(Node))
     arena_init(&e.turns, sizeof(Turn))
     arena_init(&e.readings, sizeof(double))
-    heap_init(&e.request_timers)
+    agenda_init(&e.request_timers)
     heap_init(&e.pool_timers)
 
 
@@ -366,5 +369,5 @@ cdef inline void engine_destroy(Engine* e) noexcept nogil:
     arena_destroy(&e.nodes)
     arena_destroy(&e.turns)
     arena_destroy(&e.readings)
-    heap_destroy(&e.request_timers)
+    agenda_destroy(&e.request_timers)
     heap_destroy(&e.pool_timers)

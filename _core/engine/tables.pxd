@@ -3,7 +3,7 @@
 # Pools, groups, nodes, gauges and offloads keep their codes from one policy to the next. One that a policy has dropped
 # keeps a record, so that its running work can end.
 
-from base cimport i32, i64, u8, u32, u64
+from base cimport i32, i64, lowest_bit, u8, u32, u64
 
 cdef enum:  # the fields of Settings
     # Settings. A pool or group is its code, or NONE; a list is where it starts.
@@ -117,6 +117,7 @@ cdef struct PoolSpec:
     i32 group         # its own, which is the first of its groups
     bint dropped
     bint special      # its requests need a side record, and starting one is more than counting it
+    bint is_bare      # see express.pxd
     bint elastic      # its timers follow its requests
     i32 parent        # of a replica; else NONE
     i32 next_replica  # a pool's first, or a replica's next by number
@@ -173,6 +174,14 @@ cdef struct RuleSpec:
     i64 length_us    # and for how long
     Settings settings
 
+cdef enum:
+    RECALLED_FIELDS = 6
+
+cdef struct Verdict:  # what the rules give a request with certain terms
+    u64 terms         # packed
+    u64 given
+    i64 value[RECALLED_FIELDS]  # of those fields, in order
+
 cdef struct Tables:
     const PoolSpec* pools
     const GroupSpec* groups
@@ -188,6 +197,10 @@ cdef struct Tables:
     const Span* postings  # by term, which is one value of one attribute: the rules to try, in `members`
     const i32* members
     Span unposted         # the rules that have no term
+    Verdict* verdicts     # the only part that changes: recent ones, by a hash of their terms
+    i32 verdict_bits      # of that hash
+    i32 term_bits         # a verdict packs each term into this many
+    i32 recalled_terms    # and so holds this many; -1 if rules look at the time, and no verdict lasts
     i32 pool_count
     i32 group_count
     i32 node_count
@@ -211,6 +224,14 @@ cdef inline bint has(const Settings* settings, int field) noexcept nogil:
 cdef inline void put(Settings* settings, int field, i64 value) noexcept nogil:
     settings.given |= bit(field)
     settings.value[field] = value
+
+
+cdef inline void copy_given(Settings* target, const Settings* source) noexcept nogil:
+    cdef u64 fields = source.given
+    target.given = fields
+    while fields:
+        target.value[lowest_bit(fields)] = source.value[lowest_bit(fields)]
+        fields &= fields - 1
 
 
 cdef inline i64 given_or(const Settings* settings, int field, i64 default) noexcept nogil:

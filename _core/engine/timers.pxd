@@ -5,6 +5,7 @@ from codes cimport (
     BY_HOME, ENDED, FAILED, LOST, NO_REASON, POOL_IS_CLOSED, POOL_STARTING, QUEUED, RAN_TOO_LONG, RUNNING, STOP,
     STOPPING, WAITED_TOO_LONG, Reason,
 )
+from containers.agenda cimport agenda_first
 from containers.arena cimport arena_clear
 from containers.heap cimport heap_first
 from engine.admit cimport admit, arrive, move, refuse
@@ -86,10 +87,10 @@ cdef inline void fire(Engine* e) noexcept nogil:
     e.now_us = max(e.now_us, next_timer(e))
     if e.pool_timers.first_us <= e.request_timers.first_us:
         fire_pool(e, heap_first(&e.pool_timers))
-    elif request_at(e, heap_first(&e.request_timers)).outcome.state == QUEUED:
-        fire_waiter(e, heap_first(&e.request_timers))
+    elif request_at(e, agenda_first(&e.request_timers)).outcome.state == QUEUED:
+        fire_waiter(e, agenda_first(&e.request_timers))
     else:
-        fire_running(e, heap_first(&e.request_timers))
+        fire_running(e, agenda_first(&e.request_timers))
 
 
 cdef inline bint begin(Engine* e, i64 now_us) noexcept nogil:

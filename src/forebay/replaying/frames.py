@@ -91,6 +91,8 @@ def present(column: Any) -> tuple[NDArray[Any] | Collection[Any], Mask | None]:
 
 def factorize(column: Any) -> tuple[NDArray[Any], Sequence[Any]] | None:
     """A code for each row, -1 for null, and the value of each code; or None if only Python can find them."""
+    if library(column) == "pandas" and column.dtype == "category" and column.cat.categories.inferred_type == "string":
+        return column.array.codes, column.cat.categories.tolist()
     if library(column) == "pandas" and column.dtype != object and column.dtype.kind in "OUiuf":
         try:
             codes, values = column.factorize()

@@ -106,10 +106,13 @@ class Layout:
             changes = times.offsets(times.zone(name, "timezone"))
             return span(self.records.offsets, ({"from_local_us": at, "offset_us": offset} for at, offset in changes))
 
+        reserved = {group.pool for group in self.policy.groups.values() if group.reserve or group.reserve_slots}
         for name in self.codes.pools:
             pool = self.tables.get(name) or remains_of(self.codes.tables[name])
             nodes = span(self.records.members, (self.codes.nodes[name, node] for node in pool.nodes or ()))
             record = pool_record(pool, self.records) | self._family(name)
+            record["special"] |= record["budget_pool"] != NONE
+            record["is_bare"] = not (record["elastic"] or name in reserved)
             self.records.pools.append(record | {"nodes": nodes, "zone": zone(pool.timezone)})
 
     def _family(self, name: str) -> Record:
@@ -159,13 +162,11 @@ class Layout:
         slots = limit(pool.slots) - reserved[group.pool, "slots"] + group.reserve_slots
         can_run = min(slots, limits["slots"], key_limits["slots"]) > 0
         is_limited, reserves = (group.capacity, group.slots) != (None, None), bool(group.reserve or group.reserve_slots)
-        is_bare = not (is_limited or group.per or reserved[group.pool, "units"] or reserved[group.pool, "slots"])
-        is_bare &= group.max_queued is None and group.max_queued_units is None
         return {
             "pool": self.codes.pools[group.pool],
             "is_limited": is_limited,
             "reserves": reserves,
-            "is_simple": is_bare and pool.order == "strict" and not (is_special(pool) or pool.suspend),
+            "is_simple": pool.order == "strict" and not (group.per or is_special(pool)),
             "key_source": self.key_sources.index(group.per.key) if group.per else NONE,
             "largest": min(units, limits["capacity"], key_limits["capacity"]) if can_run else -1,
             "reserve": group.reserve,

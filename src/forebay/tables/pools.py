@@ -38,9 +38,7 @@ def remains_of(pool: Pool) -> Pool:
 
 
 def is_special(pool: Pool) -> bool:
-    return bool(
-        pool.nodes or (pool.scale and pool.scale.max_replicas) or pool.budget or pool.order in ("fit", "backfill")
-    )
+    return bool(pool.nodes or pool.budget or pool.order in ("fit", "backfill"))
 
 
 def pool_record(pool: Pool, records: Records) -> Record:
