@@ -81,21 +81,22 @@ cdef inline void agenda_add(Agenda* agenda, i32 item, i64 time_us, i64 order) no
 cdef inline void agenda_drop(Agenda* agenda, i32 item) noexcept nogil:
     cdef Link* links = links_of(agenda)
     cdef Link* link = &links[RUNS + item]
-    cdef i64 first_us
+    cdef bint was_first = link.time_us == agenda.first_us
     cdef i32 run
     if rarely(link.next == NONE):
         heap_pull(&agenda.others, item)
     else:
         links[link.previous].next, links[link.next].previous = link.next, link.previous
-    link.time_us, first_us = NEVER, agenda.others.first_us
-    for run in range(RUNS):
-        first_us = min(first_us, links[links[run].next].time_us)
-    agenda.size, agenda.first_us = agenda.size - 1, first_us
+    link.time_us, agenda.size = NEVER, agenda.size - 1
+    if was_first:
+        agenda.first_us = agenda.others.first_us
+        for run in range(RUNS):
+            agenda.first_us = min(agenda.first_us, links[links[run].next].time_us)
 
 
 cdef inline void agenda_set(Agenda* agenda, i32 item, i64 time_us, i64 order) noexcept nogil:
     # A time of NEVER removes the item.
-    if agenda.size and agenda_time(agenda, item) != NEVER:
+    if agenda_time(agenda, item) != NEVER:
         agenda_drop(agenda, item)
     if time_us != NEVER:
         agenda_add(agenda, item, time_us, order)

@@ -154,7 +154,7 @@ cdef inline i32 classify_row(const Tables* tables, const Rows* rows, i64 at, Ask
 
 
 cdef inline void add_key(const Tables* tables, const Rows* rows, i64 at, i32 home, Ask* ask) noexcept nogil:
-    if rarely(tables.groups[home].key_source != NONE):
+    if rarely(tables.has_keys) and tables.groups[home].key_source != NONE:
         put(ask, KEY, rows.keys[tables.groups[home].key_source * rows.count + at])
 
 

@@ -40,9 +40,9 @@ cdef inline i32 submit(Engine* e, i32 home, const Ask* ask) noexcept nogil:
     # The new request has no events for what happens to it in this call.
     cdef Group* group = group_at(e, home)
     cdef i32 index = new_request(e, home, <int>setting(ask, group.spec, PRIORITY))
+    cdef Request* request = request_at(e, index)
     e.quiet = index
-    place(e, request_at(e, index), ask)
-    if not enter_plain(e, index, request_at(e, index), group, ask):
+    if place(e, request, group.spec, ask) or not enter_plain(e, index, request, group, ask):
         arrive(e, index, ask)
     e.quiet = NONE
     return index

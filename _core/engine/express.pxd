@@ -7,45 +7,46 @@
 # as soon as anything else is involved.
 
 from base cimport NEVER, NONE, UNLIMITED, i32, i64, rarely
-from codes cimport BY_HOME, FINISHED, HOST_FINISHED, NO_REASON, RUNNING, STARTED
+from codes cimport FINISHED, HOST_FINISHED, NO_REASON, RUNNING, STARTED
 from containers.tree cimport Rank, item_at, plain_rank, tree_first, tree_set
 from engine.admit cimport admit
 from engine.grants cimport add_use, count_reserve, run_ends
 from engine.lanes cimport add_queued, join_lane, leave_lane, refresh
-from engine.limits cimport any_limit_stops, overflows, takes_shared
-from engine.meter cimport add_run, ledger_of
-from engine.place cimport looks_ahead
+from engine.limits cimport any_limit_stops, queue_is_full, takes_shared
+from engine.meter cimport add_time, ledger_of
+from engine.place cimport LASTING, looks_ahead
 from engine.queue cimport queue_add, queue_first, queue_remove
-from engine.size cimport need_in
+from engine.size cimport SIZING, need_in, rounded
 from engine.state cimport (
     Engine, Group, Lane, Pool, Request, Use, emit, group_at, lane_at, make_room, pool_at, request_at, set_timer,
 )
-from engine.tables cimport QUEUE_TIMEOUT, RUN_TIMEOUT, TOP_UP, Ask, Limits, setting
+from engine.tables cimport QUEUE_TIMEOUT, RUN_TIMEOUT, TOP_UP, UNITS, Ask, Limits, given_or, setting
+
+cdef enum:
+    SHAPING = SIZING | LASTING | 1 << TOP_UP | 1 << RUN_TIMEOUT | 1 << QUEUE_TIMEOUT
 
 
 cdef inline bint has_room(const Limits* limits, const Use* use, i64 need) noexcept nogil:
     return (use.running < limits.slots) & (need <= limits.capacity - use.units)
 
 
-cdef inline bint group_has_room(const Group* group, i64 need) noexcept nogil:
-    return not group.spec.is_limited or has_room(&group.spec.limits, &group.use, need)
-
-
 cdef inline void start_plain(Engine* e, i32 index, Request* request, Group* group, Pool* pool) noexcept nogil:
     cdef i64 need = request.need
     request.outcome.state, request.outcome.started_us, request.outcome.granted = RUNNING, e.now_us, need
-    request.doom = NO_REASON
     add_use(&pool.use, need, 1)
     add_use(&group.use, need, 1)
     group.needs += need
-    set_timer(e, index, run_ends(request))
+    if rarely(request.run_timeout_us != NEVER or e.request_timers.size):
+        request.doom = NO_REASON
+        set_timer(e, index, run_ends(request))
 
 
 cdef inline void post_first(Engine* e, Lane* lane, const Group* group, Pool* pool) noexcept nogil:
     cdef i32 index = queue_first(e, &lane.queue)
     cdef const Request* first = request_at(e, index)
     cdef Rank rank = plain_rank(index, first.rank, 0, first.outcome.id)
-    if rarely(not first.is_plain or pool.entitled != NONE or not group_has_room(group, first.need)):
+    cdef bint is_stopped = group.spec.is_limited and not has_room(&group.spec.limits, &group.use, first.need)
+    if rarely(not first.is_plain or pool.entitled != NONE or is_stopped):
         refresh(e, first)
     else:
         tree_set(&e.forest, &pool.heads, &lane.entry, &rank)
@@ -98,19 +99,17 @@ cdef inline void queue_plain(Engine* e, i32 index, Request* request, Group* grou
             admit_plain(e, request.outcome.pool, pool)
 
 
-cdef inline bint enter_bare(Engine* e, i32 index, Request* request, Group* group, const Ask* ask) noexcept nogil:
-    cdef Pool* pool = pool_at(e, request.outcome.pool)
-    cdef i64 need = request.need, timeout_us = setting(ask, group.spec, QUEUE_TIMEOUT)
-    if ((pool.heads & group.lanes) == NONE) & has_room(&pool.spec.limits, &pool.use, need) & group_has_room(group, need):
-        start_plain(e, index, request, group, pool)
-        return True
-    if rarely(
-        timeout_us == 0
-        or overflows(&pool.use, &pool.spec.limits, need)
-        or overflows(&group.use, &group.spec.limits, need)
-    ):
+cdef inline bint enter_bare(
+    Engine* e, i32 index, Request* request, Group* group, Pool* pool, i64 timeout_us
+) noexcept nogil:
+    cdef i64 need = request.need
+    if (pool.heads == NONE) & has_room(&pool.spec.limits, &pool.use, need):
+        if not group.spec.is_limited or group.lanes == NONE and has_room(&group.spec.limits, &group.use, need):
+            start_plain(e, index, request, group, pool)
+            return True
+    if rarely(timeout_us == 0 or group.spec.bounds_queue and queue_is_full(e, request)):
         return False
-    if timeout_us != NEVER:
+    if rarely(timeout_us != NEVER):
         set_timer(e, index, e.now_us + timeout_us)
     queue_plain(e, index, request, group, pool)
     return True
@@ -129,46 +128,55 @@ cdef inline bint start_at_once(Engine* e, i32 index, Request* request, Group* gr
 
 
 cdef inline bint enter_plain(Engine* e, i32 index, Request* request, Group* group, const Ask* ask) noexcept nogil:
-    # Starts or queues a new request that is at home. False, with nothing counted, if that takes more.
-    cdef Pool* pool = pool_at(e, request.outcome.pool)
-    if request.outcome.route != BY_HOME or not group.spec.is_simple or not pool.serving:
+    # Starts or queues a new request that stays at home. False, with nothing counted, if that takes more.
+    cdef Pool* pool = pool_at(e, group.spec.pool)
+    cdef i64 timeout_us = NEVER
+    if not group.spec.is_simple or not pool.serving:
         return False
-    if rarely(looks_ahead(ask, group.spec) or setting(ask, group.spec, TOP_UP)):
-        return False
-    request.need = need_in(e.tables, ask, group.spec, pool.spec)
+    if (ask.given | group.spec.settings.given) & SHAPING:
+        if rarely(looks_ahead(ask, group.spec) or setting(ask, group.spec, TOP_UP)):
+            return False
+        request.need = need_in(e.tables, ask, group.spec, pool.spec)
+        request.run_timeout_us = setting(ask, group.spec, RUN_TIMEOUT)
+        timeout_us = setting(ask, group.spec, QUEUE_TIMEOUT)
+    else:
+        request.need, request.run_timeout_us = rounded(pool.spec, given_or(ask, UNITS, 1), 0, UNLIMITED), NEVER
     if rarely(request.need == 0 or request.need > group.spec.largest):
         return False
-    request.group, request.run_timeout_us = request.outcome.home, setting(ask, group.spec, RUN_TIMEOUT)
-    request.is_plain, request.rank = True, request.outcome.priority & pool.spec.priority_mask
+    request.group, request.is_plain = request.outcome.home, True
+    request.rank = request.outcome.priority & pool.spec.priority_mask
     if pool.spec.is_bare:
-        return enter_bare(e, index, request, group, ask)
+        return enter_bare(e, index, request, group, pool, timeout_us)
     return start_at_once(e, index, request, group, pool)
+
+
+cdef inline void free_plain(Engine* e, i32 index, Request* request, Group* group, Pool* pool) noexcept nogil:
+    cdef i64 need = request.need
+    add_use(&pool.use, -need, -1)
+    add_use(&group.use, -need, -1)
+    group.needs -= need
+    request.outcome.state, request.outcome.reason = FINISHED, HOST_FINISHED
+    set_timer(e, index, NEVER)
 
 
 cdef inline bint finish_plain(Engine* e, i32 index, Request* request) noexcept nogil:
     # False, with nothing done, unless the request is plain and running and its pool is serving.
     cdef Pool* pool = pool_at(e, request.outcome.pool)
     cdef Group* group = group_at(e, request.group)
-    cdef i64 need = request.need
-    cdef bint may_have_stopped  # the group's limits, its first waiter
+    cdef const Limits* limits = &group.spec.limits
     if not request.is_plain or request.outcome.state != RUNNING or not pool.serving:
         return False
-    may_have_stopped = group.spec.is_limited and (
-        group.use.running >= group.spec.limits.slots or group.spec.limits.capacity != UNLIMITED
-    )
-    add_run(e, request, ledger_of(e, request))
-    if group.spec.reserves:
-        count_reserve(pool, group, -need, -1)
-    add_use(&pool.use, -need, -1)
-    add_use(&group.use, -need, -1)
-    group.needs -= need
-    request.outcome.state, request.outcome.reason = FINISHED, HOST_FINISHED
-    set_timer(e, index, NEVER)
-    if may_have_stopped or group.spec.reserves:
+    add_time(e, request, &pool.spec.price, ledger_of(e, request), 0)
+    if pool.spec.is_bare:
+        free_plain(e, index, request, group, pool)
+        if group.spec.is_limited and (group.use.running + 1 >= limits.slots or limits.capacity != UNLIMITED):
+            refresh(e, request)  # these limits may have stopped the group's first waiter
+        if pool.heads != NONE:
+            admit_plain(e, request.outcome.pool, pool)
+        return True
+    count_reserve(pool, group, -request.need, -1)
+    free_plain(e, index, request, group, pool)
+    if pool.use.queued or not pool.use.running:
         refresh(e, request)
-    if not pool.spec.is_bare:
-        if pool.use.queued or not pool.use.running:
-            admit(e, request.outcome.pool)
-    elif pool.heads != NONE:
-        admit_plain(e, request.outcome.pool, pool)
+        admit(e, request.outcome.pool)
     return True

@@ -6,7 +6,7 @@ from containers.tree cimport plain_rank, tree_find, tree_insert
 from engine.state cimport (
     UP, Engine, Ledger, Meter, Pool, Request, extra_of, group_at, ledger_at, node_count, pool_at, pool_of,
 )
-from engine.tables cimport PriceSpec
+from engine.tables cimport PoolSpec, PriceSpec
 
 
 cdef inline void read_meter(const Engine* e, Pool* pool) noexcept nogil:
@@ -29,19 +29,23 @@ cdef inline double minimum_owed(const Engine* e, const Pool* pool) noexcept nogi
     return pool.spec.price.per_us * max(pool.spec.price.minimum_us - (e.now_us - pool.meter.up_since_us), 0)
 
 
-cdef inline void add_run(const Engine* e, const Request* request, Ledger* ledger) noexcept nogil:
-    # Adds a request's run, as if it ended now.
-    cdef const PriceSpec* price = &pool_of(e, request).spec.price
+cdef inline void add_time(
+    const Engine* e, const Request* request, const PriceSpec* price, Ledger* ledger, double resized_unit_us
+) noexcept nogil:
     cdef i64 elapsed_us = e.now_us - request.outcome.started_us
-    cdef double granted = request.outcome.granted, unit_us = granted * elapsed_us
-    if rarely(request.extra != NONE):
-        unit_us += extra_of(e, request).resized_unit_us
-        if pool_of(e, request).spec.slots_are_nodes:
-            ledger.slot_us += <double>elapsed_us * max(node_count(e, request) - 1, 0)
+    cdef double granted = request.outcome.granted, unit_us = granted * elapsed_us + resized_unit_us
     ledger.unit_us += unit_us
     ledger.slot_us += elapsed_us
     if rarely(price.per_unit_us != 0):
         ledger.spend += price.per_unit_us * (unit_us + granted * max(price.minimum_us - elapsed_us, 0))
+
+
+cdef inline void add_run(const Engine* e, const Request* request, Ledger* ledger) noexcept nogil:
+    # Adds a request's run, as if it ended now.
+    cdef const PoolSpec* pool = pool_of(e, request).spec
+    if rarely(pool.slots_are_nodes):
+        ledger.slot_us += <double>(e.now_us - request.outcome.started_us) * max(node_count(e, request) - 1, 0)
+    add_time(e, request, &pool.price, ledger, 0 if request.extra == NONE else extra_of(e, request).resized_unit_us)
 
 
 cdef inline i32 find_ledger(Engine* e, i32 group, i32 pool) noexcept nogil:

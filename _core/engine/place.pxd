@@ -123,10 +123,10 @@ cdef inline bint direct(Engine* e, Request* request, const Ask* ask) noexcept no
     return not setting(ask, home, PINNED) and (divert(e, request, ask) or offload(e, request, ask))
 
 
-cdef inline void place(Engine* e, Request* request, const Ask* ask) noexcept nogil:
-    cdef const GroupSpec* home = home_of(e, request)
-    if not ((ask.given | home.settings.given) & DIRECTING and direct(e, request, ask)):
-        request.outcome.pool, request.outcome.route = home.pool, BY_HOME
+cdef inline bint place(Engine* e, Request* request, const GroupSpec* home, const Ask* ask) noexcept nogil:
+    # False if its route is home.
+    request.outcome.pool, request.outcome.route = home.pool, BY_HOME
+    return (ask.given | home.settings.given) & DIRECTING and direct(e, request, ask)
 
 
 cdef inline Extra* give_extra(Engine* e, Request* request) noexcept nogil:

@@ -5,7 +5,7 @@
 
 from libc.string cimport memset
 
-from base cimport NONE, i32, i64, rarely, u8, u64
+from base cimport NEVER, NONE, i32, i64, rarely, u8, u64
 from codes cimport EventKind, Hand
 from containers.agenda cimport Agenda, agenda_destroy, agenda_init, agenda_reserve, agenda_set
 from containers.arena cimport Arena, arena_append, arena_destroy, arena_init, arena_reserve
@@ -296,7 +296,8 @@ cdef inline void emit(Engine* e, EventKind kind, i32 request, i32 pool) noexcept
 
 
 cdef inline void set_timer(Engine* e, i32 index, i64 time_us) noexcept nogil:
-    agenda_set(&e.request_timers, index, time_us, request_at(e, index).outcome.id)
+    if rarely(e.request_timers.size or time_us != NEVER):
+        agenda_set(&e.request_timers, index, time_us, request_at(e, index).outcome.id)
 
 
 cdef inline void doom(Engine* e, i32 index, int reason) noexcept nogil:
