@@ -12,6 +12,7 @@ SECONDS_EACH: dict[str, dict[str, float]] = defaultdict(dict)
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--small", action="store_true", help="a hundredth of the requests and waiters, for a quick check")
+    parser.addoption("--trino", metavar="FOLDER", help="the `lib` folder of a Trino 434 server, to compare with")
 
 
 @pytest.fixture(scope="session")
@@ -25,16 +26,23 @@ def log(divisor: int) -> Log:
 
 
 @pytest.fixture
-def measure(benchmark: Any) -> Callable[..., None]:
-    """`run` handles `count` requests. The best round counts, as noise only ever adds time."""
+def measure(benchmark: Any) -> Callable[..., Any]:
+    """`run` handles `count` requests, and its result is returned. The best round counts, as noise only adds time."""
 
-    def measure(group: str, case: str, run: Callable[[], object], count: int, rounds: int) -> None:
+    def measure(group: str, case: str, run: Callable[[], object], count: int, rounds: int) -> Any:
         benchmark.group = group
-        benchmark.pedantic(run, rounds=rounds)
+        result = benchmark.pedantic(run, rounds=rounds)
         if not benchmark.disabled:
             SECONDS_EACH[group][case] = benchmark.stats["min"] / count
+        return result
 
     return measure
+
+
+@pytest.fixture
+def report() -> Callable[[str, str, float], None]:
+    """Takes the group, the case and the seconds of something that was timed in another way."""
+    return lambda group, case, seconds: SECONDS_EACH[group].update({case: seconds})
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
@@ -42,9 +50,9 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     for group, cases in SECONDS_EACH.items():
         first = next(iter(cases.values()))
         terminalreporter.section(group, sep="-")
-        write(f"{'':36}{'ns each':>10}{'million/s':>12}{'time ratio':>12}")
+        write(f"{'':36}{'ns each':>14}{'million/s':>12}{'time ratio':>12}")
         for case, seconds in cases.items():
-            write(f"{case:36}{seconds * 1e9:10,.0f}{1e-6 / seconds:12.2f}{seconds / first:12.2f}")
+            write(f"{case:36}{seconds * 1e9:14,.0f}{1e-6 / seconds:12.2f}{seconds / first:12.2f}")
     for report in terminalreporter.getreports("passed"):
         for name, value in report.user_properties:
             write(f"{name}: {value}")

@@ -12,16 +12,21 @@ from forebay import Group, Match, Policy, Pool, Rule, Scheduler
 
 NOW = 1.0
 STEPS = 10_000
-ROUNDS = 30
+ROUNDS = 15
+ORDERS = ["strict", "fair", "fit", "backfill"]
 STATM = Path("/proc/self/statm")
+
+
+def one_slot(order):
+    return {"main": Pool(slots=1, order=order, patience=60 if order == "fit" else None)}
 
 
 class Backlog:
     """One slot and a queue of constant length: each step submits one request, finishes one and starts the next."""
 
-    def __init__(self, waiters, groups=1, order="strict"):
+    def __init__(self, waiters, groups, order):
         names = [f"group{number}" for number in range(groups)]
-        policy = Policy(pools={"main": Pool(slots=1, order=order)}, groups=dict.fromkeys(names, Group(pool="main")))
+        policy = Policy(pools=one_slot(order), groups=dict.fromkeys(names, Group(pool="main")))
         self.scheduler, self.names = Scheduler(policy), cycle(names)
         self.running = self.scheduler.submit(NOW, group=next(self.names))
         for name in islice(self.names, waiters):
@@ -44,15 +49,16 @@ class Backlog:
 
 
 @pytest.mark.parametrize("waiters", [10, 1_000_000])
-def test_waiters(waiters, divisor, measure):
+@pytest.mark.parametrize("order", ORDERS)
+def test_waiters(order, waiters, divisor, measure):
     waiters = max(waiters // divisor, 10)
-    backlog = Backlog(waiters)
+    backlog = Backlog(waiters, 1, order)
     backlog.check()
-    measure("submit, finish and advance, by waiters", f"{waiters:,} waiters", backlog.run, STEPS, ROUNDS)
+    measure(f"submit, finish and advance, by waiters, {order}", f"{waiters:,} waiters", backlog.run, STEPS, ROUNDS)
 
 
 @pytest.mark.parametrize("groups", [10, 10_000])
-@pytest.mark.parametrize("order", ["strict", "fair"])
+@pytest.mark.parametrize("order", ORDERS)
 def test_groups(order, groups, measure):
     backlog = Backlog(20_000, groups, order)
     backlog.check()
@@ -60,10 +66,11 @@ def test_groups(order, groups, measure):
 
 
 @pytest.mark.parametrize("count", [10, 10_000])
-def test_rules(count, measure):
+@pytest.mark.parametrize("order", ORDERS)
+def test_rules(order, count, measure):
     priorities = {f"user{number}": number % 64 for number in range(count)}
     rules = [Rule(match=Match(user=user), priority=priority) for user, priority in priorities.items()]
-    scheduler = Scheduler(Policy(pools={"main": Pool()}, rules=rules))
+    scheduler = Scheduler(Policy(pools=one_slot(order), rules=rules))
     users = list(islice(cycle(priorities), STEPS))
 
     def run():
@@ -74,7 +81,7 @@ def test_rules(count, measure):
         ticket = scheduler.submit(NOW, user=user)
         assert (ticket.state, ticket.priority) == ("running", priority)
         scheduler.finish(ticket, NOW)
-    measure("submit and finish, by rules", f"{count:,} rules", run, STEPS, ROUNDS)
+    measure(f"submit and finish, by rules, {order}", f"{count:,} rules", run, STEPS, ROUNDS)
 
 
 def resident_bytes():
