@@ -17,16 +17,16 @@ ORDERS = ["strict", "fair", "fit", "backfill"]
 STATM = Path("/proc/self/statm")
 
 
-def one_slot(order):
-    return {"main": Pool(slots=1, order=order, patience=60 if order == "fit" else None)}
+def one_unit(order):
+    return {"main": Pool(capacity=1, order=order, patience=60 if order == "fit" else None)}
 
 
 class Backlog:
-    """One slot and a queue of constant length: each step submits one request, finishes one and starts the next."""
+    """One unit and a queue of constant length: each step submits one request, finishes one and starts the next."""
 
     def __init__(self, waiters, groups, order):
         names = [f"group{number}" for number in range(groups)]
-        policy = Policy(pools=one_slot(order), groups=dict.fromkeys(names, Group(pool="main")))
+        policy = Policy(pools=one_unit(order), groups=dict.fromkeys(names, Group(pool="main")))
         self.scheduler, self.names = Scheduler(policy), cycle(names)
         self.running = self.scheduler.submit(NOW, group=next(self.names))
         for name in islice(self.names, waiters):
@@ -70,7 +70,7 @@ def test_groups(order, groups, measure):
 def test_rules(order, count, measure):
     priorities = {f"user{number}": number % 64 for number in range(count)}
     rules = [Rule(match=Match(user=user), priority=priority) for user, priority in priorities.items()]
-    scheduler = Scheduler(Policy(pools=one_slot(order), rules=rules))
+    scheduler = Scheduler(Policy(pools=one_unit(order), rules=rules))
     users = list(islice(cycle(priorities), STEPS))
 
     def run():

@@ -199,6 +199,6 @@ cdef inline Choice pick(Engine* e, const Pool* pool) noexcept nogil:
     if rarely(pool.spec.special):
         if has_nodes(pool.spec):
             return pick_on_nodes(e, pool)
-        if pool.spec.order >= FIT:
+        if pool.spec.order >= FIT and pool.use.running < pool.spec.limits.slots:
             return pick_overtaking(e, pool)
     return pick_strictly(e, pool)
