@@ -18,7 +18,7 @@ from engine.grants cimport release
 from engine.place cimport is_guest
 from engine.resize cimport resize
 from engine.state cimport (
-    Engine, Event, Pool, Request, cell_at, cells_of, event_at, make_room, pool_at, pool_of, request_at,
+    Engine, Event, Outcome, Pool, Request, cell_at, cells_of, event_at, make_room, pool_at, pool_of, request_at,
     reserve_requests,
 )
 from engine.tables cimport FIELDS, GROUP, KEY, UNITS, Ask, Tables, bit, given_or, has_nodes, put
@@ -104,8 +104,7 @@ cdef struct Replay:
     const Change* changes_end
     i64 aside_us        # when the next stopped job or change is due
     Results results
-    i32 has_groups      # these two stay 0, and their columns untouched, until some row has more than 0 there
-    i32 has_places
+    i32 has_places      # 0 until some row has more than 0 in a column that `write_place` may leave untouched
     i64 lull            # changes whenever `is_stuck` finds something under way
     i64 timers          # how many have fired
     Status status
@@ -204,6 +203,15 @@ cdef inline void run_job(Replay* replay, i32 index) noexcept nogil:
         replay.status = NO_MEMORY
 
 
+cdef inline void write_place(Replay* replay, const Outcome* outcome, i64 row) noexcept nogil:
+    cdef const Results* results = &replay.results
+    results.group[row] = outcome.home
+    replay.has_places |= outcome.pool | outcome.route | outcome.moved_because | outcome.borrowed
+    if replay.has_places:
+        results.pool[row], results.borrowed[row] = outcome.pool, outcome.borrowed
+        results.route[row], results.moved_because[row] = outcome.route, outcome.moved_because
+
+
 cdef inline void write_rest(const Replay* replay, const Request* request, const Job* job) noexcept nogil:
     cdef const Results* results = &replay.results
     cdef i32 cell = cells_of(replay.engine, request)
@@ -223,14 +231,8 @@ cdef inline void write_row(Replay* replay, const Request* request, const Job* jo
     results.end[row] = replay.engine.now_us / SECOND_US
     results.granted[row] = request.outcome.granted
     results.state[row], results.reason[row] = request.outcome.state, request.outcome.reason
-    replay.has_groups |= request.outcome.home
-    replay.has_places |= request.outcome.pool | request.outcome.route | request.outcome.moved_because
-    replay.has_places |= request.outcome.borrowed
-    if replay.has_groups:
-        results.group[row] = request.outcome.home
-    if replay.has_places:
-        results.pool[row], results.borrowed[row] = request.outcome.pool, request.outcome.borrowed
-        results.route[row], results.moved_because[row] = request.outcome.route, request.outcome.moved_because
+    if replay.engine.groups.size > 1 or rarely(request.outcome.route | request.outcome.moved_because):
+        write_place(replay, &request.outcome, row)
     if rarely(request.extra != NONE or request.is_rerun or request.outcome.started_us == NEVER):
         write_rest(replay, request, job)
 

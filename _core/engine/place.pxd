@@ -87,7 +87,9 @@ cdef inline bint offload(Engine* e, Request* request, const Ask* ask) noexcept n
     cdef i32 code = <i32>setting(ask, home_of(e, request), OFFLOAD), count, step, position, pool
     cdef const OffloadSpec* spec
     cdef Turn* turn
-    if code == NONE or given_or(ask, COST, 0) < e.tables.offloads[code].min_cost:
+    if not e.tables.offload_count:
+        return False
+    if (code == NONE) | (given_or(ask, COST, 0) < e.tables.offloads[max(code, 0)].min_cost):  # one branch, not two
         return False
     spec, turn = &e.tables.offloads[code], turn_at(e, code)
     count = spec.pools.stop - spec.pools.start
