@@ -105,6 +105,24 @@ cdef inline i32 tree_insert(Forest* forest, i32* root, Rank rank) noexcept nogil
     return index
 
 
+cdef inline i32 tree_splice(Forest* forest, i32* root, const Rank* rank) noexcept nogil:
+    # Inserts into a small tree so that it stays a list, down its right side. A list takes fewer hard branches.
+    cdef i32 index, parent = NONE, after = root[0]
+    cdef i32* link = root
+    cdef Branch* branch
+    while after != NONE and not outranks(rank, &branch_at(forest, after).rank):
+        parent, link = after, &branch_at(forest, after).child[1]
+        after = link[0]
+    if rarely(after != NONE and branch_at(forest, after).child[0] != NONE):
+        return tree_insert(forest, root, rank[0])
+    index = link[0] = arena_take(&forest.branches)
+    branch = branch_at(forest, index)
+    branch.child[0], branch.child[1], branch.parent, branch.heat, branch.rank = NONE, after, parent, 0, rank[0]
+    if after != NONE:
+        branch_at(forest, after).parent, branch.heat = index, branch_at(forest, after).heat
+    return index
+
+
 cdef inline void tree_remove(Forest* forest, i32* root, i32* entry) noexcept nogil:
     # Removes the branch that `entry` holds, if any, and leaves NONE there.
     cdef i32 index = entry[0], heir
@@ -130,10 +148,10 @@ cdef inline bint stays_put(const Branch* branch, const Rank* rank) noexcept nogi
     )
 
 
-cdef inline void tree_set(Forest* forest, i32* root, i32* entry, const Rank* rank) noexcept nogil:
+cdef inline void tree_set(Forest* forest, i32* root, i32* entry, const Rank* rank, bint is_small) noexcept nogil:
     # Gives the branch that `entry` holds a new rank, or makes one.
-    if rarely(entry[0] == NONE or not stays_put(branch_at(forest, entry[0]), rank)):
+    if entry[0] == NONE or not stays_put(branch_at(forest, entry[0]), rank):
         tree_remove(forest, root, entry)
-        entry[0] = tree_insert(forest, root, rank[0])
+        entry[0] = tree_splice(forest, root, rank) if is_small else tree_insert(forest, root, rank[0])
     else:
         branch_at(forest, entry[0]).rank = rank[0]

@@ -8,10 +8,10 @@
 
 from base cimport NEVER, NONE, UNLIMITED, i32, i64, rarely
 from codes cimport FINISHED, HOST_FINISHED, NO_REASON, RUNNING, STARTED
-from containers.tree cimport Rank, item_at, plain_rank, tree_first, tree_set
+from containers.tree cimport Rank, item_at, plain_rank, tree_first
 from engine.admit cimport admit
 from engine.grants cimport add_use, count_reserve, run_ends
-from engine.lanes cimport add_queued, join_lane, leave_lane, refresh
+from engine.lanes cimport add_queued, join_lane, leave_lane, refresh, set_post
 from engine.limits cimport any_limit_stops, queue_is_full, takes_shared
 from engine.meter cimport add_time, ledger_of
 from engine.place cimport LASTING, looks_ahead
@@ -49,7 +49,7 @@ cdef inline void post_first(Engine* e, Lane* lane, const Group* group, Pool* poo
     if rarely(not first.is_plain or pool.entitled != NONE or is_stopped):
         refresh(e, first)
     else:
-        tree_set(&e.forest, &pool.heads, &lane.entry, &rank)
+        set_post(e, &pool.heads, &lane.entry, &rank)
 
 
 cdef inline void admit_plain(Engine* e, i32 code, Pool* pool) noexcept nogil:

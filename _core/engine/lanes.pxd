@@ -20,6 +20,9 @@ from engine.state cimport (
     request_at, target_of, tenant_at,
 )
 
+cdef enum:
+    FEW_LANES = 16
+
 cdef enum Level:
     OF_KEY
     OF_GROUP
@@ -53,6 +56,10 @@ cdef inline i32* tree_above(const Engine* e, const Lane* lane, Pool* pool) noexc
     return &pool.spillers if lane.target == ANY_REPLICA else &pool.heads
 
 
+cdef inline void set_post(Engine* e, i32* tree, i32* entry, const Rank* rank) noexcept nogil:
+    tree_set(&e.forest, tree, entry, rank, e.lanes.used <= FEW_LANES)
+
+
 cdef inline void post_to_heads(Engine* e, Lane* lane, Pool* pool) noexcept nogil:
     # For a pool's lane.
     cdef Rank rank
@@ -60,7 +67,7 @@ cdef inline void post_to_heads(Engine* e, Lane* lane, Pool* pool) noexcept nogil
         tree_remove(&e.forest, &pool.heads, &lane.entry)
     else:
         rank = branch_at(&e.forest, tree_first(&e.forest, lane.queue.sorted)).rank
-        tree_set(&e.forest, &pool.heads, &lane.entry, &rank)
+        set_post(e, &pool.heads, &lane.entry, &rank)
 
 
 cdef inline void post(Engine* e, Lane* lane, Pool* pool, Level level, i32 first) noexcept nogil:
@@ -71,9 +78,9 @@ cdef inline void post(Engine* e, Lane* lane, Pool* pool, Level level, i32 first)
         tree_remove(&e.forest, &pool.entitled, &lane.entitled_entry)
     else:
         rank = rank_of(e, first, level)
-        tree_set(&e.forest, tree_above(e, lane, pool), &lane.entry, &rank)
+        set_post(e, tree_above(e, lane, pool), &lane.entry, &rank)
         if level == OF_GROUP and lane.target == NONE and not takes_shared(e, request_at(e, first)):
-            tree_set(&e.forest, &pool.entitled, &lane.entitled_entry, &rank)
+            set_post(e, &pool.entitled, &lane.entitled_entry, &rank)
         else:
             tree_remove(&e.forest, &pool.entitled, &lane.entitled_entry)
     if level == OF_GROUP and lane.parent != NONE:
