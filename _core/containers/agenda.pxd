@@ -62,20 +62,21 @@ cdef inline i32 agenda_first(const Agenda* agenda) noexcept nogil:
 
 cdef inline void agenda_add(Agenda* agenda, i32 item, i64 time_us, i64 order) noexcept nogil:
     cdef Link* links = links_of(agenda)
-    cdef i32 own = RUNS + item, run, last
+    cdef i32 own = RUNS + item, run = 0, last
     while rarely(agenda.links.size <= own):
         links[agenda.links.size] = Link(time_us=NEVER, order=0, next=agenda.links.size, previous=agenda.links.size)
         agenda.links.size += 1
     links[own].time_us, links[own].order = time_us, order
     agenda.size, agenda.first_us = agenda.size + 1, min(agenda.first_us, time_us)
-    for run in range(RUNS):
-        last = links[run].previous
-        if (last == run) | comes_before(&links[last], &links[own]):
-            links[own].next, links[own].previous = run, last
-            links[last].next = links[run].previous = own
+    while not ((links[run].previous == run) | comes_before(&links[links[run].previous], &links[own])):
+        run += 1
+        if rarely(run == RUNS):
+            links[own].next = NONE
+            heap_push(&agenda.others, item, time_us, order)
             return
-    links[own].next = NONE
-    heap_push(&agenda.others, item, time_us, order)
+    last = links[run].previous
+    links[own].next, links[own].previous = run, last
+    links[last].next = links[run].previous = own
 
 
 cdef inline void agenda_drop(Agenda* agenda, i32 item) noexcept nogil:

@@ -12,7 +12,7 @@ from containers.tree cimport Rank, item_at, plain_rank, tree_first
 from engine.admit cimport admit
 from engine.grants cimport add_use, count_reserve, run_ends
 from engine.lanes cimport add_queued, join_lane, leave_lane, refresh, set_post
-from engine.limits cimport any_limit_stops, queue_is_full, takes_shared
+from engine.limits cimport any_limit_stops, idle_reserve, idle_reserve_slots, queue_is_full, takes_shared
 from engine.meter cimport add_time, ledger_of
 from engine.place cimport LASTING, looks_ahead
 from engine.queue cimport queue_add, queue_first, queue_remove
@@ -36,7 +36,7 @@ cdef inline void start_plain(Engine* e, i32 index, Request* request, Group* grou
     add_use(&pool.use, need, 1)
     add_use(&group.use, need, 1)
     group.needs += need
-    if rarely(request.run_timeout_us != NEVER or e.request_timers.size):
+    if request.run_timeout_us != NEVER or e.request_timers.size:
         request.doom = NO_REASON
         set_timer(e, index, run_ends(request))
 
@@ -156,7 +156,8 @@ cdef inline void free_plain(Engine* e, i32 index, Request* request, Group* group
     add_use(&group.use, -need, -1)
     group.needs -= need
     request.outcome.state, request.outcome.reason = FINISHED, HOST_FINISHED
-    set_timer(e, index, NEVER)
+    if e.request_timers.size:
+        set_timer(e, index, NEVER)
 
 
 cdef inline bint finish_plain(Engine* e, i32 index, Request* request) noexcept nogil:
@@ -177,6 +178,7 @@ cdef inline bint finish_plain(Engine* e, i32 index, Request* request) noexcept n
     count_reserve(pool, group, -request.need, -1)
     free_plain(e, index, request, group, pool)
     if pool.use.queued or not pool.use.running:
-        refresh(e, request)
+        if group.spec.is_limited or idle_reserve(group) | idle_reserve_slots(group):
+            refresh(e, request)
         admit(e, request.outcome.pool)
     return True

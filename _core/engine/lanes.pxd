@@ -21,7 +21,7 @@ from engine.state cimport (
 )
 
 cdef enum:
-    FEW_LANES = 16
+    FEW = 16
 
 cdef enum Level:
     OF_KEY
@@ -57,7 +57,7 @@ cdef inline i32* tree_above(const Engine* e, const Lane* lane, Pool* pool) noexc
 
 
 cdef inline void set_post(Engine* e, i32* tree, i32* entry, const Rank* rank) noexcept nogil:
-    tree_set(&e.forest, tree, entry, rank, e.lanes.used <= FEW_LANES)
+    tree_set(&e.forest, tree, entry, rank, e.lanes.used <= FEW)
 
 
 cdef inline void post_to_heads(Engine* e, Lane* lane, Pool* pool) noexcept nogil:
@@ -205,11 +205,14 @@ cdef inline void link_extra(Engine* e, i32 index) noexcept nogil:
     cdef const Request* request = request_at(e, index)
     cdef Pool* pool = pool_of(e, request)
     cdef Extra* extra = extra_of(e, request)
+    cdef Rank rank = plain_rank(index, request.rank, 0, request.outcome.id)
+    cdef Lane* line
     if pool.spec.order >= FIT:
         extra.pool_entry = insert_sorted(e, &pool.waiters, index)
     if extra.replica_need != NONE:
         extra.line = join_lane(e, request, ANY_REPLICA)
-        extra.line_entry = insert_sorted(e, &lane_at(e, extra.line).queue.sorted, index)
+        line = lane_at(e, extra.line)
+        tree_set(&e.forest, &line.queue.sorted, &extra.line_entry, &rank, line.members <= FEW)
         pool.may_spill += 1
 
 
