@@ -1,5 +1,6 @@
 """Builds `_core/` as one extension. Everything else is in pyproject.toml."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from setuptools import Extension, setup
 # Vectors made of neighbouring counters stall on the single stores that come before them.
 UNIX_FLAGS = ["-O3", "-fno-math-errno", "-ffp-contract=off", "-fno-tree-slp-vectorize"]
 FLAGS = [] if sys.platform == "win32" else UNIX_FLAGS
+LAST_FLAGS = os.environ.get("FOREBAY_CFLAGS", "").split()  # unlike CFLAGS, these can override the ones above
 
 # Cython's own scan of dependencies misses some cimports, and the directives below.
 INPUTS = [Path("setup.py"), Path("src/forebay/api.pxd"), *Path("_core").rglob("*.p[xy][dx]")]
@@ -21,7 +23,8 @@ kernel = Extension(
     sources=["_core/_kernel.pyx"],
     include_dirs=["src/forebay/include"],
     depends=["src/forebay/include/forebay.h"],
-    extra_compile_args=FLAGS,
+    extra_compile_args=FLAGS + LAST_FLAGS,
+    extra_link_args=LAST_FLAGS,
 )
 
 setup(
