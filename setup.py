@@ -27,20 +27,25 @@ kernel = Extension(
     extra_link_args=LAST_FLAGS,
 )
 
-setup(
-    ext_modules=cythonize(
-        [kernel],
-        include_path=["_core", "src"],
-        build_dir="build",
-        force=is_stale,
-        compiler_directives={
-            "language_level": 3,
-            "auto_pickle": False,
-            "boundscheck": False,
-            "cdivision": True,
-            "freethreading_compatible": True,
-            "initializedcheck": False,
-            "wraparound": False,
-        },
-    )
+extensions = cythonize(
+    [kernel],
+    include_path=["_core", "src"],
+    build_dir="build",
+    force=is_stale,
+    compiler_directives={
+        "language_level": 3,
+        "auto_pickle": False,
+        "boundscheck": False,
+        "cdivision": True,
+        "freethreading_compatible": True,
+        "initializedcheck": False,
+        "wraparound": False,
+    },
 )
+
+# When a list comprehension finds no memory, Cython 3.3 releases the item twice: here, and again in the caller.
+APPEND = b"int result = PyList_Append(list, x);\n    "
+if APPEND + b"Py_DECREF(x);" in (code := GENERATED.read_bytes()):
+    GENERATED.write_bytes(code.replace(APPEND + b"Py_DECREF(x);", APPEND + b"if (result == 0) Py_DECREF(x);"))
+
+setup(ext_modules=extensions)
