@@ -47,24 +47,28 @@ cdef list drafted_rows(Scheduler scheduler, dict columns, Py_ssize_t count):
     return tickets
 
 
-def submit_rows(Scheduler scheduler not None, dict columns not None, Py_ssize_t count, now):
-    """Returns the bytes of a decision for each row."""
+def submit_rows(Scheduler scheduler not None, dict columns not None, Py_ssize_t count, now, view):
+    """Returns `view(memory, layout)`, where the memory has a decision for each row."""
     cdef i64 now_us = checked_time("now", now)
     cdef list tickets = drafted_rows(scheduler, columns, count)
     cdef bytearray memory = bytearray(count * sizeof(forebay_decision))
     cdef forebay_decision* decisions = <forebay_decision*><char*>memory
-    cdef Py_ssize_t row = 0
+    cdef Py_ssize_t row = 0, earlier
+    result = view(memory, scheduler._layout)
     with cython.critical_section(scheduler):
         scheduler.tick(now_us, True)
+        if scheduler.has_orphans:
+            scheduler.cancel_orphans()
         try:
             for row in range(count):
                 describe_ticket(&decisions[row], scheduler, scheduler.submit_ticket(tickets[row], now_us))
-        except BaseException:  # no memory; the host will never learn of the rows before
-            for ticket in reversed(tickets[:row]):
-                scheduler.end_at(ticket, now_us, HOST_CANCELLED)
+        except MemoryError:  # the host will never learn of the rows before
+            for earlier in range(row):
+                scheduler.disown(tickets[earlier])
+            scheduler.collect_all()
             raise
-        scheduler.collect()
-    return memory
+        scheduler.collect_if_possible()
+    return result
 
 
 def end_rows(Scheduler scheduler not None, const i64[::1] ids, now, str how not None, reason=None):
@@ -79,21 +83,31 @@ def end_rows(Scheduler scheduler not None, const i64[::1] ids, now, str how not 
                 raise InputError(f"ids, row {row}: this scheduler has given no request the id {ids[row]}")
         if scheduler.by_id is None:
             scheduler.by_id = {ticket.outcome().id: ticket for ticket in scheduler.live_tickets()}
+        tickets = [scheduler.by_id.get(ids[row]) for row in range(ids.shape[0])]
         scheduler.tick(now_us, False)
         scheduler.collect()
-        for row in range(ids.shape[0]):
-            ticket = scheduler.by_id.get(ids[row])
+        for ticket in tickets:
             if ticket is not None:
                 scheduler.end_at(ticket, now_us, <Reason>ending)
 
 
-def describe_events(Scheduler scheduler not None, list events not None):
-    """Returns the bytes of a decision for each of its events."""
+def advance_rows(Scheduler scheduler not None, now, view):
+    """Returns `view(memory, layout)`, where the memory has a decision for each event."""
+    cdef list events = scheduler.advance(now)
+    try:
+        return view(described(scheduler, events), scheduler._layout)
+    except MemoryError:
+        with cython.critical_section(scheduler):
+            scheduler.pending = rejoined(events, scheduler.pending)
+        raise
+
+
+cdef bytearray described(Scheduler scheduler, list events):
     cdef bytearray memory = bytearray(len(events) * sizeof(forebay_decision))
     cdef forebay_decision* decision = <forebay_decision*><char*>memory
     cdef dict pools = scheduler._layout.codes.pools
     cdef Event event
-    for event in tuple(events):
+    for event in events:
         if event.ticket is None:
             describe_nothing(decision)
         else:

@@ -5,6 +5,7 @@
 #    ticket's state and not by the event, so two threads that settle at once cannot tell things twice or out of order.
 # 3. Waking never blocks. The host's callbacks join one queue, which one thread at a time works off, so they run in
 #    order, and one that releases a permit does not recurse.
+# 4. What there is no memory to tell is kept, and the next call tells it.
 
 cimport cython
 from cpython.pyport cimport PY_SSIZE_T_MAX
@@ -46,6 +47,7 @@ cdef class Gate:
     cdef readonly bint closed
     cdef object wall_clock
     cdef object on_event
+    cdef list wakes               # those that are due
     cdef object calls             # the host's callbacks that are due
     cdef object enqueue
     cdef object dequeue
@@ -57,7 +59,7 @@ cdef class Gate:
 
     def __cinit__(self, Scheduler scheduler not None, clock, wall_clock, on_event):
         self._scheduler, self.clock, self.wall_clock, self.on_event = scheduler, clock, wall_clock, on_event
-        self.calls, self.alarm_us, self.forks = deque(), NEVER, forks
+        self.wakes, self.calls, self.alarm_us, self.forks = [], deque(), NEVER, forks
         self.enqueue, self.dequeue = self.calls.append, self.calls.popleft
         scheduler.prune_at = PY_SSIZE_T_MAX  # events are taken after each call
 
@@ -88,33 +90,78 @@ cdef class Gate:
 
     @cython.final
     cdef inline bint is_unsettled(self) noexcept:
-        return len(self._scheduler.pending) or self.due_us() < self.alarm_us and self.clock is None
+        return (
+            len(self._scheduler.pending) | len(self.wakes) | self._scheduler.engine.events.size
+            or self._scheduler.has_orphans
+            or self.due_us() < self.alarm_us and self.clock is None
+        )
 
-    cdef int settle(self, list wakes) except -1:
-        # `wakes` may have some already.
-        cdef Scheduler scheduler = self._scheduler
-        cdef list events = []
-        cdef bint rings, had_thread
+    @cython.final
+    cdef inline int look_at(self, Ticket ticket) except -1:
+        # Has the next `settle` look at a ticket that gets no event. It comes before the change, because it may raise.
+        cdef Event event = Event.__new__(Event)
+        event.ticket = ticket
+        self._scheduler.pending.append(event)
+        return 0
+
+    @cython.final
+    cdef inline int read_events(self, list events) except -1:
         cdef Event event
-        with cython.critical_section(scheduler):
-            events, scheduler.pending = scheduler.pending, events
+        try:
             for event in events:
                 if event.ticket is not None:
-                    take_wakes(event.ticket, wakes)
-                elif self.on_event is not None:
+                    take_wakes(event.ticket, self.wakes)
+                elif self.on_event is not None and not event.is_told:
                     self.enqueue(partial(self.on_event, event))
+                    event.is_told = True
+        except MemoryError:
+            self._scheduler.pending = rejoined(events, self._scheduler.pending)
+            raise
+        return 0
+
+    cdef int settle(self) except -1:
+        cdef Scheduler scheduler = self._scheduler
+        cdef list events = [], wakes = []
+        cdef bint rings, had_thread
+        with cython.critical_section(scheduler):
+            scheduler.collect_all()
+            events, scheduler.pending = scheduler.pending, events
+            self.read_events(events)
+            wakes, self.wakes = self.wakes, wakes
             rings, had_thread = self.due_us() < self.alarm_us and self.clock is None, self.has_thread
             if rings:
                 self.alarm_us, self.needed_us, self.has_thread = self.due_us(), scheduler.engine.now_us, True
         try:
             try:
-                wake_all(wakes)
+                self.wake_all(wakes)
             finally:
                 if rings:
                     self.ring(had_thread)
         finally:
             if self.calls:
                 self.call_back()
+        return 0
+
+    @cython.final
+    cdef inline int wake_all(self, list wakes) except -1:
+        cdef bint is_short = False
+        cdef Py_ssize_t at
+        interrupt = None
+        for at in range(len(wakes)):
+            try:
+                if wakes[at] is not None:
+                    wakes[at]()
+            except MemoryError as error:
+                is_short, interrupt = True, error
+                continue
+            except BaseException as error:
+                interrupt = error
+            wakes[at] = None
+        if is_short:
+            with cython.critical_section(self._scheduler):
+                self.wakes = rejoined(wakes, self.wakes)
+        if interrupt is not None:
+            raise interrupt
         return 0
 
     cdef int ring(self, bint had_thread) except -1:
@@ -150,15 +197,14 @@ cdef class Gate:
         return self.now() / SECOND_US
 
     def _settle(self):
-        self.settle([])
+        self.settle()
 
     def poll(self):
         """Fires the timers that are due. Only a gate with a `clock` of your own needs it."""
         cdef i64 now_us = self.now()
         with cython.critical_section(self._scheduler):
             self._scheduler.tick(now_us, True)
-            self._scheduler.collect()
-        self.settle([])
+        self.settle()
 
     def _plan_sleep(self):
         """For the timer thread, after a poll: the seconds until the next, or None if the thread is to end."""
@@ -178,7 +224,7 @@ cdef class Gate:
         """Cancels every waiter. Returns whether any timer is left."""
         cdef Scheduler scheduler = self._scheduler
         cdef i64 now_us = self.now()
-        cdef list wakes = [], waiters
+        cdef list waiters
         cdef bint was_enabled, has_timers
         cdef Ticket ticket
         with cython.critical_section(scheduler):
@@ -188,15 +234,15 @@ cdef class Gate:
                 scheduler.collect()
                 self.closed = True
                 waiters = [ticket for ticket in scheduler.live_tickets() if ticket.outcome().state == QUEUED]
+                for ticket in waiters:
+                    self.look_at(ticket)
                 for ticket in reversed(waiters):  # one may start in the place of another, but nobody has been told
                     ticket.linked().is_shut_out = True
                     scheduler.end_at(ticket, now_us, HOST_CANCELLED)
-                for ticket in waiters:
-                    take_wakes(ticket, wakes)
                 has_timers = self.due_us() != NEVER
             finally:
                 resume_collecting(was_enabled)
-        self.settle(wakes)
+        self.settle()
         return has_timers
 
 
@@ -210,18 +256,6 @@ cdef inline int take_wakes(Ticket ticket, list wakes) except -1:
     if links.on_stop is not None and ticket.outcome().state != RUNNING:
         wakes.extend(links.on_stop)
         links.on_stop = None
-    return 0
-
-
-cdef int wake_all(list wakes) except -1:
-    interrupt = None
-    for wake in wakes:
-        try:
-            wake()
-        except BaseException as error:
-            interrupt = error
-    if interrupt is not None:
-        raise interrupt
     return 0
 
 

@@ -24,6 +24,16 @@ cdef class Live(Driver):
     cdef inline int collect(self) except -1:
         return self.collect_events() if self.engine.events.size else 0
 
+    @cython.final
+    cdef inline int collect_if_possible(self) except -1:
+        # A call that has acted must not raise. What there is no memory for is left to the next.
+        if self.engine.events.size:
+            try:
+                self.collect_events()
+            except MemoryError:
+                pass
+        return 0
+
     cdef int collect_events(self) except -1:
         raise NotImplementedError
 
@@ -32,9 +42,9 @@ cdef class Live(Driver):
         raise NotImplementedError
 
     cdef int conclude(self) except -1:
-        # Fires the timers that a call has set for now.
-        self.tick(self.engine.now_us, True)
-        return self.collect()
+        # Fires the timers that a call has set for now, as far as there is memory.
+        catch_up(&self.engine, self.engine.now_us, True)
+        return self.collect_if_possible()
 
     cdef i32 primary(self, i32 pool) except -1:
         if pool_at(&self.engine, checked_code(pool, 0, self.engine.pools.size)).spec.parent != NONE:

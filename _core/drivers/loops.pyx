@@ -56,7 +56,11 @@ cdef class Wakeup:
     cdef inline int complete(self) except -1:
         resume, self.resume, self.is_done = self.resume, None, True
         if resume is not None:
-            self.loop.call_soon(resume, self, context=self.context)
+            try:
+                self.loop.call_soon(resume, self, context=self.context)
+            except MemoryError:  # its gate tries again
+                self.resume = resume
+                raise
         return 0
 
     def __await__(self):

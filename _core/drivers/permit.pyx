@@ -44,7 +44,10 @@ cdef class Permit:
 
     def __del__(self):
         if self.abandon():
-            warnings.warn(f"the permit of request {self.request.id} was never released", ResourceWarning, 1)
+            try:
+                warnings.warn(f"the permit of request {self.request.id} was never released", ResourceWarning, 1)
+            except MemoryError:
+                pass
 
     cdef inline bint abandon(self) except -1:
         # For finalisers. Returns whether the host should have ended it. After a fork it takes no lock.
@@ -52,8 +55,19 @@ cdef class Permit:
         if self.stage == DRAFTED or self.stage == RELEASED or self.gate.forks != forks or sys.is_finalizing():
             return False
         is_forgotten = self.stage == CLAIMED and self.request.seen().state <= STOPPING
-        self.end(HOST_CANCELLED, False)
+        self.give_up()
         return is_forgotten
+
+    cdef int give_up(self) except -1:
+        # Cancels it, now or at a later call, for a host that cannot try again.
+        try:
+            self.end(HOST_CANCELLED, False)
+        except MemoryError:
+            with cython.critical_section(self.gate._scheduler):
+                if self.stage != RELEASED:
+                    self.gate._scheduler.disown(self.request)
+                    self.stage = RELEASED
+        return 0
 
     cdef inline Scheduler scheduler(self):
         if self.gate is None:
@@ -80,9 +94,9 @@ cdef class Permit:
             raise InputError("this permit has been released; ask the gate for another")
         if rarely(is_unsettled):
             try:
-                self.gate.settle([])
+                self.gate.settle()
             except BaseException:
-                self.end(HOST_CANCELLED, False)
+                self.give_up()
                 raise
         return state
 
@@ -98,6 +112,10 @@ cdef class Permit:
                 return True
         raise InputError("something is waiting for this permit already")
 
+    cdef int stop_waiting(self, error) except -1:
+        # InputError is from `waits_for`, and the permit then stays with its other waiter.
+        return 0 if isinstance(error, InputError) else self.give_up()
+
     cdef Permit admitted(self):
         if self.request.seen().state > STOPPING:
             raise self.refusal() or InputError("this permit has been released; ask the gate for another")
@@ -110,14 +128,14 @@ cdef class Permit:
         return self if state == RUNNING else self.admitted()
 
     cdef int block(self) except -1:
-        lock = allocate_lock()
-        lock.acquire()
-        if self.waits_for(lock.release):
-            try:
+        try:
+            lock = allocate_lock()
+            lock.acquire()
+            if self.waits_for(lock.release):
                 lock.acquire()
-            except BaseException:
-                self.end(HOST_CANCELLED, False)
-                raise
+        except BaseException as error:
+            self.stop_waiting(error)
+            raise
         return 0
 
     cdef inline Permit end(self, Reason how, bint may_rerun):
@@ -126,24 +144,31 @@ cdef class Permit:
         cdef Ticket ticket = self.request
         cdef Permit again = permit_for(self.gate, None) if may_rerun else None
         cdef i64 now_us = self.gate.now()
-        cdef list wakes = None
         cdef bint is_unsettled
         with cython.critical_section(scheduler):
-            if self.stage == DRAFTED or self.stage == RELEASED:
+            if self.stage == DRAFTED or self.stage == RELEASED and not self.gate.is_unsettled():
                 return None
+            may_rerun &= self.stage != RELEASED
             if rarely(how >= HOST_FAILED) and (self.gate.closed or not may_rerun):
                 forgo_rerun(scheduler, ticket)
+            if ticket.links is not None:
+                self.gate.look_at(ticket)
             scheduler.end_at(ticket, now_us, how)
             self.stage = RELEASED
             if ticket.links is not None:
-                wakes, ticket.links.is_released = [], True
-                take_wakes(ticket, wakes)
+                ticket.links.is_released = True
                 if may_rerun and again.request is None and ticket.links.rerun is not None:
                     again.request, again.stage = ticket.links.rerun, UNCLAIMED
             is_unsettled = self.gate.is_unsettled()
-        if is_unsettled or wakes:
-            self.gate.settle(wakes or [])
-        return again if may_rerun and again.request is not None else None
+        if may_rerun and again.request is not None:
+            try:
+                self.gate.settle()
+            except MemoryError:
+                pass  # the host must get its rerun, and waiting for that settles again
+            return again
+        if is_unsettled:
+            self.gate.settle()
+        return None
 
     cdef inline int leave(self, error_type) except -1:
         if error_type is None:
@@ -162,16 +187,17 @@ cdef class Permit:
         cdef int state = self.begin()
         cdef Wakeup wakeup
         cdef dict waiters
-        if state == QUEUED and self.waits_for(wakeup := new_wakeup()):
+        if state == QUEUED:
             try:
-                waiters = waiters_of(wakeup.loop)
-                waiters[self] = None
-                try:
-                    await wakeup
-                finally:
-                    del waiters[self]
-            except BaseException:
-                self.end(HOST_CANCELLED, False)
+                if self.waits_for(wakeup := new_wakeup()):
+                    waiters = waiters_of(wakeup.loop)
+                    waiters[self] = None
+                    try:
+                        await wakeup
+                    finally:
+                        del waiters[self]
+            except BaseException as error:
+                self.stop_waiting(error)
                 raise
         return self if state == RUNNING else self.admitted()
 
@@ -183,9 +209,16 @@ cdef class Permit:
         """Submits it without waiting. `callback(permit)` is called once, when it is admitted or has a `refusal`."""
         check_callable("callback", callback)
         self.begin()
-        wake = partial(self.gate.enqueue, partial(_deliver, self, callback))
-        if not self.waits_for(wake):
-            self.gate.settle([wake])
+        try:
+            wake = partial(self.gate.enqueue, partial(_deliver, self, callback))
+            if self.waits_for(wake):
+                return self
+            with cython.critical_section(self.gate._scheduler):
+                self.gate.wakes.append(wake)
+        except MemoryError:
+            self.give_up()
+            raise
+        self.gate.settle()
         return self
 
     def release(self):
@@ -206,7 +239,7 @@ cdef class Permit:
         try:
             return self.gate._scheduler.renew(ticket, now)
         finally:
-            self.gate.settle([])
+            self.gate.settle()
 
     def resize(self, units):
         """Changes its grant, if that fits and overtakes nobody. Returns whether it did."""
@@ -214,7 +247,7 @@ cdef class Permit:
         try:
             return self.gate._scheduler.resize(ticket, units, now)
         finally:
-            self.gate.settle([])
+            self.gate.settle()
 
     def on_stop(self, callback):
         """Has `callback()` called once if the work must stop, or has lost its lease, before it is released."""
@@ -235,7 +268,7 @@ cdef class Permit:
         return None if self.stage == RELEASED else ticket.reason
 
     cdef int watch_for_stop(self, wake) except -1:
-        cdef list wakes = [], watchers = []
+        cdef list watchers = []
         cdef Links links
         self.gate.now()
         with cython.critical_section(self.gate._scheduler):
@@ -243,9 +276,9 @@ cdef class Permit:
             links.is_released = self.stage == RELEASED
             if links.on_stop is None:
                 links.on_stop = watchers
+            self.gate.look_at(self.request)
             links.on_stop.append(wake)
-            take_wakes(self.request, wakes)
-        return self.gate.settle(wakes)
+        return self.gate.settle()
 
     def refusal(self):
         """The error to raise if it was refused, cancelled or lost. Else None."""

@@ -1,6 +1,7 @@
 # The live driver. Each call checks its arguments, moves the clock, calls the engine, and only then collects events.
 # The host's own code (a `__float__`, a finaliser) can run before or after that, but never in the middle.
 # So under the GIL each call is atomic. Without it, a critical section on the scheduler makes it so. Those never nest.
+# Whatever may raise MemoryError comes before the engine acts.
 
 cimport cython
 from libc.math cimport llrint
@@ -26,6 +27,12 @@ cdef int failure(reason) except -1:
     return HOST_FAILED if reason is None else OUT_OF_MEMORY
 
 
+cdef list rejoined(list taken, list since):
+    # Puts back what a call could not deal with. Nothing has come since, as a rule, and then it needs no memory.
+    taken.extend(since)
+    return taken
+
+
 @cython.no_gc_clear
 cdef class Scheduler(Live):
     """The calls of `forebay.Scheduler` that are made for each request."""
@@ -39,6 +46,7 @@ cdef class Scheduler(Live):
     cdef i64 last_key
     cdef dict by_id      # the live tickets, once a batch has needed that
     cdef Arena tallies   # by group, once metrics have needed them
+    cdef bint has_orphans  # live tickets that are `ended_by_host`: see `disown`
 
     def __cinit__(self, _tables):
         self.live, self.pending, self.keys = [], [], {}
@@ -95,23 +103,29 @@ cdef class Scheduler(Live):
         ticket.index = index
         self.live[index] = ticket
         if rarely(self.by_id is not None):
-            self.by_id[ticket.outcome().id] = ticket
+            self.file_by_id(ticket, True)
         if key is not None:
             self.live_keys[index] = key
             key.tickets += 1
         return 0
 
+    cdef int file_by_id(self, Ticket ticket, bint is_live) except -1:
+        try:
+            if is_live:
+                self.by_id[ticket.outcome().id] = ticket
+            else:
+                self.by_id.pop(ticket.outcome().id, None)
+        except MemoryError:
+            self.by_id = None  # the next batch makes it anew
+        return 0
+
     cdef inline int detach(self, Ticket ticket, i64 ended_us) except -1:
-        # For a ticket whose request has ended, and whose events are collected.
+        # For a ticket whose request has ended, and whose events and nodes are collected. It needs no memory.
         cdef Key key = self.key_at(ticket.index)
         cdef i32 index = ticket.index
-        cdef Request* request
-        if cells_of(&self.engine, request_at(&self.engine, ticket.index)) != NONE:
-            self.keep_nodes(ticket)
-        request = request_at(&self.engine, ticket.index)
-        ticket.last, ticket.ended_us = request.outcome, ended_us
+        ticket.last, ticket.ended_us = request_at(&self.engine, index).outcome, ended_us
         if rarely(self.by_id is not None):
-            self.by_id.pop(ticket.last.id, None)
+            self.file_by_id(ticket, False)
         if rarely(self.tallies.used):
             count_ending(&self.tallies, &ticket.last)
         release(&self.engine, ticket.index)
@@ -123,8 +137,11 @@ cdef class Scheduler(Live):
                 del self.keys[key.value]
         return 0
 
-    cdef int keep_nodes(self, Ticket ticket) except -1:
-        cdef bint was_enabled = PyGC_Disable()
+    cdef inline int keep_nodes(self, Ticket ticket) except -1:
+        cdef bint was_enabled
+        if cells_of(&self.engine, request_at(&self.engine, ticket.index)) == NONE:
+            return 0
+        was_enabled = PyGC_Disable()
         try:
             ticket.linked().nodes = ticket.node_names()
         finally:
@@ -142,6 +159,8 @@ cdef class Scheduler(Live):
                 event.kind, event.time = EVENT_KINDS[raw.kind], raw.time_us / SECOND_US
                 event.pool = self._tables.pool_names[raw.pool]
                 event.ticket = None if raw.request == NONE else self.live[raw.request]
+                if raw.kind == ENDED:
+                    self.keep_nodes(event.ticket)
                 self.pending.append(event)
                 self.collected += 1
                 if raw.kind == ENDED:
@@ -151,6 +170,15 @@ cdef class Scheduler(Live):
         finally:
             resume_collecting(was_enabled)
         return 0
+
+    cdef void strike_events(self, i32 index) noexcept:
+        # Drops a request's events from those that are not yet collected.
+        cdef i32 at, kept = self.collected
+        for at in range(self.collected, self.engine.events.size):
+            if event_at(&self.engine, at).request != index:
+                event_at(&self.engine, kept)[0] = event_at(&self.engine, at)[0]
+                kept += 1
+        self.engine.events.size = self.engine.events.used = kept
 
     cdef list take_pending(self):
         # The events that are not stale. The others die on return, when the host's finalisers can do no harm.
@@ -169,7 +197,10 @@ cdef class Scheduler(Live):
     cdef int prune(self) except -1:
         # Keeps the memory of a host that never calls `advance` in proportion to its live tickets.
         cdef list stale_too = self.pending
-        self.pending = self.take_pending()
+        try:
+            self.pending = self.take_pending()
+        except MemoryError:
+            return 0
         self.prune_at = 2 * len(self.pending) + 64
         del stale_too
         return 0
@@ -188,11 +219,7 @@ cdef class Scheduler(Live):
         self.attach(ticket, calls.submit(e, home, &ask), key)
         if not self.is_live(ticket):
             self.detach(ticket, e.now_us)
-        if e.events.size:
-            try:
-                self.collect_events()
-            except MemoryError:
-                pass  # the host must get its ticket; the next call collects the events, or raises
+        self.collect_if_possible()
         return ticket
 
     cdef inline int end(self, ticket, now, Reason how) except -1:
@@ -209,14 +236,35 @@ cdef class Scheduler(Live):
         self.tick(now_us, False)
         if not self.is_live(ticket):
             return self.collect()
+        self.keep_nodes(ticket)
         index = calls.end(&self.engine, ticket.index, how)
         ticket.ended_by_host = True
         if index != NONE:
             self.attach(again, index, self.key_at(ticket.index))
             ticket.links.rerun, again.links.rerun_of = again, ticket
-        self.collect()
+        self.collect_if_possible()
+        if rarely(self.engine.events.size):
+            self.strike_events(ticket.index)
         self.detach(ticket, self.engine.now_us)
         return self.prune() if len(self.pending) > self.prune_at else 0
+
+    cdef void disown(self, Ticket ticket) noexcept:
+        # For a ticket that the host will never end. Cancelling it takes memory, so that may have to wait.
+        ticket.ended_by_host = self.has_orphans = True
+
+    cdef int cancel_orphans(self) except -1:
+        # Newest first, so that none starts in the place of another.
+        cdef Ticket ticket
+        for ticket in reversed(self.live_tickets()):
+            if ticket.ended_by_host:
+                self.end_at(ticket, self.engine.now_us, HOST_CANCELLED)
+        self.has_orphans = False
+        return 0
+
+    cdef inline int collect_all(self) except -1:
+        if rarely(self.has_orphans):
+            self.cancel_orphans()
+        return self.collect()
 
     cdef Ticket copy_of(self, Ticket ticket):
         # A ticket for a rerun, made beforehand so that nothing can fail once the engine has acted.
@@ -250,7 +298,7 @@ cdef class Scheduler(Live):
             is_live = self.is_live(own)
             if is_live:
                 calls.renew(&self.engine, own.index)
-            self.collect()
+            self.collect_if_possible()
         return is_live
 
     def resize(self, ticket, units, now):
@@ -261,7 +309,7 @@ cdef class Scheduler(Live):
         with cython.critical_section(self):
             self.tick(now_us, False)
             changed = self.is_live(own) and resize(&self.engine, own.index, size)
-            self.collect()
+            self.collect_if_possible()
         return changed
 
     def advance(self, now):
@@ -269,13 +317,13 @@ cdef class Scheduler(Live):
         cdef i64 now_us = checked_time("now", now)
         with cython.critical_section(self):
             self.tick(now_us, True)
-            self.collect()
+            self.collect_all()
             return self.take_pending() if self.pending else []
 
     @cython.critical_section
     def next_deadline(self):
         """When to call `advance`: the latest `now` if events are pending, else the next timer, else None."""
-        self.collect()
+        self.collect_all()
         while self.pending and (<Event>self.pending[len(self.pending) - 1]).is_stale():
             self.pending.pop()
         return seconds(self.engine.now_us if self.pending else next_timer(&self.engine))
@@ -302,7 +350,7 @@ cdef class Scheduler(Live):
         cdef i64 offset_us = llrint(checked_number("wall_offset", offset, -MAX_SECONDS, MAX_SECONDS, False) * SECOND_US)
         with cython.critical_section(self):
             enough_memory(calls.set_wall_offset(&self.engine, offset_us))
-            self.collect()
+            self.collect_if_possible()
 
     # What follows serves `forebay.Scheduler`, which has turned names into codes.
 
@@ -359,21 +407,24 @@ cdef class Scheduler(Live):
         cdef const i64[:, ::1] pasts = restart.pasts
         cdef i64 cells = len(restart.nodes)
         cdef list keys = []
+        cdef dict by_value = {}
         cdef bint was_enabled = PyGC_Disable()
         cdef Ticket ticket
         cdef Entry* entry
         cdef i32 at
         try:
+            self.collect_all()
             if self.engine.requests.used or restart.layout is not self._tables.layout:
                 raise InputError("restore: this scheduler has live tickets already; restore into a new one")
             for at, ticket in enumerate(drafts):
                 entry = &entries.at[at]
                 entry.home = ticket.fill(&entry.ask, self._tables, self.wall(pasts[at, 0]), True)
-                keys.append(self.key_for(ticket, self._tables, entry.home, &entry.ask, self.keys))
+                keys.append(self.key_for(ticket, self._tables, entry.home, &entry.ask, by_value))
             self.reserve_tickets(entries.count)
             self.tick(now_us, True)
             enough_memory(reserve_restore(&self.engine, entries.count, cells))
             self.restore_all(entries, restart)
+            self.keys = by_value
             for at, ticket in enumerate(drafts):
                 self.attach(ticket, entries.at[at].index, keys[at])
             settle(&self.engine, entries.at, entries.count)

@@ -7,7 +7,7 @@ from codes cimport OVER_BUDGET, QUEUED, REJECTED, STOPPING, TIMED_OUT, TOO_LARGE
 from engine.calendar cimport next_midnight
 from engine.classify cimport classify
 from engine.explain cimport why_waiting
-from engine.state cimport Outcome, cell_at, cells_of, request_at
+from engine.state cimport Engine, Outcome, cell_at, cells_of, event_at, request_at
 from engine.tables cimport Ask, put
 
 from forebay.errors import InputTypeError, QueueTimeout, Rejected
@@ -38,6 +38,14 @@ cdef class Links:
 
 cdef inline seconds(i64 time_us):
     return None if time_us == NEVER else time_us / SECOND_US
+
+
+cdef i64 uncollected_end(const Engine* e, i32 index) noexcept:
+    # NEVER, unless a request has ended and memory ran out before its ticket took a copy.
+    cdef i32 at = e.events.size if request_at(e, index).outcome.state > STOPPING else 0
+    while at and event_at(e, at - 1).request != index:
+        at -= 1
+    return event_at(e, at - 1).time_us if at else NEVER
 
 
 @cython.final
@@ -239,7 +247,9 @@ cdef class Ticket:
     @property
     def ended(self):
         """When it ended, or None."""
-        return seconds(self.ended_us) if self.seen().state > STOPPING else None
+        self.check_owned()
+        with cython.critical_section(self.owner):
+            return seconds(self.ended_us if self.index == NONE else uncollected_end(&self.owner.engine, self.index))
 
     @property
     def rerun(self):
@@ -365,6 +375,7 @@ cdef class Event:
     cdef readonly double time
     cdef readonly str pool
     cdef readonly Ticket ticket
+    cdef bint is_told  # by a gate
 
     def __init__(self):
         raise InputTypeError("events are made by Scheduler.advance")

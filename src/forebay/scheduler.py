@@ -22,7 +22,7 @@ class Scheduler(Steering, _kernel.Scheduler):
     def submit_batch(self, now: float, requests: Any) -> Decisions:
         """Submits each row of a table whose columns are `submit`'s keywords. Returns a decision for each."""
         columns, count = request_columns(requests)
-        return Decisions(_kernel.submit_rows(self, columns, count, now), self._layout)
+        return _kernel.submit_rows(self, columns, count, now, Decisions)
 
     def finish_batch(self, ids: ArrayLike, now: float) -> None:
         """Finishes the requests with these ids, in order."""
@@ -38,7 +38,7 @@ class Scheduler(Steering, _kernel.Scheduler):
 
     def advance_batch(self, now: float) -> Decisions:
         """`advance`, with a decision for each event."""
-        return Decisions(_kernel.describe_events(self, self.advance(now)), self._layout)
+        return _kernel.advance_rows(self, now, Decisions)
 
     def restore(
         self, now: float, requests: Iterable[Mapping[str, Any]], spent: Mapping[str, float] | None = None
@@ -48,9 +48,9 @@ class Scheduler(Steering, _kernel.Scheduler):
             raise InputTypeError(f"requests: expected a list of dicts, got {type(requests).__name__}")
         layout, now_us = self._layout, max(_kernel.to_microseconds("now", now), self._now_us or 0)
         drafts = [self._draft(f"requests[{index}]", request, now_us) for index, request in enumerate(requests)]
-        by_age = sorted(drafts, key=lambda draft: draft[1].submitted_us)
+        tickets, by_age = [ticket for ticket, _ in drafts], sorted(drafts, key=lambda draft: draft[1].submitted_us)
         self._restore([ticket for ticket, _ in by_age], Restart(layout, [past for _, past in by_age], spent), now)
-        return [ticket for ticket, _ in drafts]
+        return tickets
 
     def explain(self, ticket: Ticket) -> Explanation:
         """Why a ticket waits, with the limit, its use and the key to change."""

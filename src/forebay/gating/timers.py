@@ -1,11 +1,14 @@
 """The thread that fires a gate's timers. It is there only while some are set."""
 
 import threading
+import time
 import weakref
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from forebay import _kernel
+
+RETRY_SECONDS = 0.02
 
 
 class TimerThread:
@@ -31,9 +34,14 @@ class TimerThread:
             self._thread.join(1)
 
     def _run(self) -> None:
-        while (seconds := self._poll()) is not None:
-            with suppress(Empty):
-                self._bell.get(timeout=seconds)
+        while True:
+            try:
+                if (seconds := self._poll()) is None:
+                    return
+                with suppress(Empty):
+                    self._bell.get(timeout=seconds)
+            except MemoryError:  # the gate counts on this thread, and has kept what it could not do
+                time.sleep(RETRY_SECONDS)
 
     def _poll(self) -> float | None:
         gate = self._gate()
@@ -41,6 +49,8 @@ class TimerThread:
             return None
         try:
             gate.poll()
+        except MemoryError:
+            raise
         except BaseException:  # such as SystemExit from a callback; the timers must go on
             import logging
 
