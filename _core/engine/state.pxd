@@ -202,6 +202,7 @@ cdef struct Engine:
     u64 walk
     bint begun
     bint has_host     # false in a replay, where no lease lapses and no start fails
+    bint has_failed   # a replay that has run out of memory. Starts that came late could change its result
     i32 quiet         # the request whose fate the current call returns, so that it needs no events
     i64 steps_left
     i64 request_room  # how many requests have memory reserved, with their timers
@@ -308,7 +309,7 @@ cdef inline void doom(Engine* e, i32 index, int reason) noexcept nogil:
 
 cdef inline bint reserve_steps(Engine* e, const Tables* tables) noexcept nogil:
     # The most that STEPS steps, and one review of every pool, can take. One step can post every lane, twice.
-    if not (
+    if e.has_failed or not (
         arena_reserve(&e.events, STEPS * (8 + 2 * tables.most_replicas) + 8 * <i64>tables.pool_count)
         and arena_reserve(&e.forest.branches, STEPS * 24 + 2 * <i64>e.lanes.used)
         and arena_reserve(&e.lanes, STEPS * 4)
@@ -317,6 +318,7 @@ cdef inline bint reserve_steps(Engine* e, const Tables* tables) noexcept nogil:
         and arena_reserve(&e.ledgers, STEPS)
         and arena_reserve(&e.cells, STEPS * tables.most_nodes)
     ):
+        e.has_failed = not e.has_host
         return False
     e.steps_left = STEPS - 1  # one stays in hand for the rest of the step that is under way
     return True
