@@ -64,9 +64,12 @@ class _Model(extending.models.StructModel):
 def _unbox(kind: Any, owner: Any, c: Any) -> Any:
     handle = cgutils.create_struct_proxy(kind)(c.context, c.builder)
     address = c.pyapi.object_getattr_string(owner, "address")
-    handle.address, handle.owner = c.pyapi.long_as_voidptr(address), owner
-    c.pyapi.decref(address)
-    handle.meminfo = c.pyapi.nrt_meminfo_new_from_pyobject(handle.address, owner)
+    with c.builder.if_then(cgutils.is_not_null(c.builder, address)):
+        handle.address, handle.owner = c.pyapi.long_as_voidptr(address), owner
+        c.pyapi.decref(address)
+        handle.meminfo = c.pyapi.nrt_meminfo_new_from_pyobject(handle.address, owner)
+        with c.builder.if_then(cgutils.is_null(c.builder, handle.meminfo)):
+            c.pyapi.err_set_none("PyExc_MemoryError")
     return extending.NativeValue(handle._getvalue(), is_error=cgutils.is_null(c.builder, handle.meminfo))
 
 
