@@ -1,0 +1,1 @@
+"""Attempts to break forebay. docs/testing.md describes them."""

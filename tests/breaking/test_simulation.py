@@ -1,0 +1,58 @@
+"""The simulation, and proof that its audit can fail. `FOREBAY_CALLS=100000000` makes the run long."""
+
+import itertools
+import os
+from collections import Counter
+
+import pytest
+
+from breaking.shortage import CAN_FAIL
+from breaking.simulation import Simulation
+from forebay import Policy, _kernel
+from forebay._kernel import audit
+from forebay.tables import Layout
+
+CALLS = int(os.environ.get("FOREBAY_CALLS", 1_200_000))
+FIRST_SEED = int(os.environ.get("FOREBAY_FIRST_SEED", 0))
+ETL = {"pool": "main", "reserve": 3, "slots": 1}
+
+
+def test_invariants_hold_and_every_drain_ends_at_zero():
+    totals = Counter()
+    for seed in itertools.count(FIRST_SEED):
+        simulation = Simulation(seed)
+        try:
+            simulation.run(200_000 if seed % 1000 == 999 else 4000)
+        except Exception as error:
+            error.add_note(f"FOREBAY_FIRST_SEED={seed} repeats this, at call {simulation.calls} of {simulation.data}")
+            raise
+        totals.update({name: getattr(simulation, name) for name in ("calls", "events", "audits", "refusals")}, seeds=1)
+        if totals["calls"] >= CALLS:
+            break
+    print(dict(totals))
+    assert totals["events"] > CALLS // 20
+    assert totals["audits"] > CALLS // 4
+    assert totals["refusals"] > CALLS // 1000 or not CAN_FAIL
+
+
+def laid_out(change):
+    """A scheduler with waiters, whose tables mislead the engine about what it has to keep track of."""
+    layout = Layout(Policy.from_dict({"pools": {"main": {"capacity": 4}}, "groups": {"etl": ETL}}))
+    change(layout.records)
+    scheduler = _kernel.Scheduler(_kernel.Tables(layout))
+    tickets = [scheduler.submit(0, group="etl", units=units) for units in (2, 1, 1)]
+    scheduler.finish(tickets[0], 1)
+    return scheduler
+
+
+def test_the_audit_passes_sound_records():
+    assert audit(laid_out(lambda records: None)) == 0
+
+
+def test_the_audit_finds_a_count_that_was_not_kept_up():
+    with pytest.raises(AssertionError, match="a pool's idle reservations"):
+        audit(laid_out(lambda records: records.groups[1].update(reserves=False)))
+
+
+def test_the_audit_finds_use_above_a_limit():
+    assert audit(laid_out(lambda records: records.groups[1].update(is_limited=False))) == 1
