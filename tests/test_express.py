@@ -6,7 +6,7 @@ A fallback of "" means none, and takes a request off the short cuts.
 import numpy as np
 import pytest
 
-from forebay import Policy, replay
+from forebay import Policy, Scheduler, replay
 
 COUNT = 20_000
 POOLS = [
@@ -40,3 +40,14 @@ def test_short_cuts_change_no_decision(pool, general_share):
     for name in general:
         np.testing.assert_array_equal(mixed[name], general[name], name)
     assert mixed.summary() == general.summary()
+
+
+def test_a_new_first_waiter_that_its_group_stops_lets_other_groups_pass():
+    policy = Policy.from_toml('pools.main.capacity = 9\ngroups.adhoc = { pool = "main", capacity = 7 }')
+    scheduler = Scheduler(policy)
+    for group, units in (("adhoc", 2), ("main", 6), ("adhoc", 2)):
+        scheduler.submit(0, group=group, units=units)
+    small = scheduler.submit(0, units=1)
+    assert small.reason == "waiter_ahead"
+    assert scheduler.submit(1, group="adhoc", units=6, priority=9).reason == "group_capacity"
+    assert (small.state, small.started) == ("running", 1)

@@ -95,7 +95,8 @@ cdef inline void queue_plain(Engine* e, i32 index, Request* request, Group* grou
     add_queued(&group.use, request.need, 1)
     if queue_first(e, &lane.queue) == index:
         post_first(e, lane, group, pool)
-        if has_room(&pool.spec.limits, &pool.use, request.need) or pool.entitled != NONE:
+        # If its group's limits stop it, the waiter that it has displaced holds other groups back no longer.
+        if has_room(&pool.spec.limits, &pool.use, request.need) or pool.entitled != NONE or lane.entry == NONE:
             admit_plain(e, request.outcome.pool, pool)
 
 
