@@ -9,6 +9,7 @@ MAX_FACTOR: Final = 1e6
 MAX_PRIORITY: Final = 63
 
 MAX_POLICY_BYTES: Final = 64 * 2**20
+MAX_KEY_PARTS: Final = 100  # of a dotted key in TOML
 MAX_ENTRIES: Final = 100_000  # pools, groups, rules or gauge readings
 MAX_REPLICAS: Final = 256
 MAX_LIST: Final = 1024  # a pool's nodes, gauges or windows; a setting's entries; a request's roles or tags

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -9,11 +10,14 @@ from math import inf
 from pathlib import Path
 from typing import Any, Self
 
-from forebay.bounds import MAX_POLICY_BYTES
+from forebay.bounds import MAX_KEY_PARTS, MAX_POLICY_BYTES
 from forebay.errors import InputTypeError, PolicyError
 from forebay.policy.checks import check
 from forebay.policy.data import read_document, to_data
 from forebay.policy.schema import Document, Group, Pool, Rule
+
+KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:[ \t]*+{KEY_PART}[ \t]*+\.){{{MAX_KEY_PARTS}}}", re.MULTILINE)
 
 
 class Policy:
@@ -45,7 +49,7 @@ class Policy:
     @classmethod
     def from_toml(cls, text: str) -> Self:
         """From TOML text."""
-        return cls.from_dict(_parse(text, "TOML", tomllib.loads))
+        return cls.from_dict(_parse(text, "TOML", _load_toml))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -150,6 +154,12 @@ def _parse(text: str, language: str, parse: Callable[[str], Any]) -> Any:
         raise PolicyError(f"the {language} is nested more deeply than any policy") from None
     except ValueError as error:
         raise PolicyError(f"not valid {language}: {error}") from None
+
+
+def _load_toml(text: str) -> dict[str, Any]:
+    if DEEP_KEY.search(text):  # tomllib's time and memory grow with the square of a key's depth
+        raise RecursionError
+    return tomllib.loads(text)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
