@@ -10,6 +10,7 @@ from numbers import Rational, Real
 from typing import Any, NamedTuple, TypeVar
 
 from forebay.errors import PolicyError, suggest
+from forebay.policy.data import SURROGATE
 
 Found = TypeVar("Found")
 
@@ -53,6 +54,8 @@ def choice(label: str, value: object, choices: Collection[str]) -> str:
 def text(label: str, value: object) -> str:
     if not isinstance(value, str) or not value:
         raise PolicyError(f"{label}: expected text that is not empty, got {_show(value)}")
+    if SURROGATE.search(value):  # no policy could hold it
+        raise PolicyError(f"{label}: {_show(value)} has a lone surrogate; was it read with the wrong encoding?")
     return str.__str__(value)
 
 
