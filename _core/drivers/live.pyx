@@ -2,11 +2,20 @@
 
 cimport cython
 
-from base cimport NONE, SECOND_US, i32, i64
+from base cimport DAY_US, NONE, SECOND_US, i32, i64
 from codes cimport Hand
 from engine cimport calls
 from engine.state cimport pool_at
-from engine.timers cimport catch_up
+from engine.timers cimport LONGEST_STEP_DAYS, catch_up, is_too_far
+
+from forebay.errors import InputError
+
+
+cdef int refuse_step(i64 step_us) except -1:
+    raise InputError(
+        f"now: it is {step_us // DAY_US:,} days after the last, and with a plan or a budget it may be at most "
+        f"{<int>LONGEST_STEP_DAYS:,}; is it in seconds?"
+    )
 
 
 @cython.no_gc_clear
@@ -18,6 +27,8 @@ cdef class Live(Driver):
 
     @cython.final
     cdef inline int tick(self, i64 now_us, bint including_now) except -1:
+        if is_too_far(&self.engine, now_us):
+            refuse_step(now_us - self.engine.now_us)
         return enough_memory(catch_up(&self.engine, now_us, including_now))
 
     @cython.final

@@ -16,7 +16,7 @@ from engine.grants cimport release
 from engine.resize cimport resize
 from engine.state cimport Engine, Event, event_at, request_at, reserve_requests
 from engine.tables cimport COST, ESTIMATE, KEY, PRIORITY, ROWS, UNITS, Ask, Tables, bit, put
-from engine.timers cimport catch_up, next_timer
+from engine.timers cimport catch_up, is_too_far, next_timer
 from forebay.api cimport (
     FOREBAY_BUSY, FOREBAY_INVALID, FOREBAY_NO_MEMORY, FOREBAY_OK, FOREBAY_STALE, forebay_decision, forebay_request,
     forebay_scheduler,
@@ -214,7 +214,7 @@ cdef inline i32 api_submit(
     if rarely(code != FOREBAY_OK):
         return code
     e = host.engine
-    if rarely(request.template_id >= host.templates.records.size):
+    if rarely(request.template_id >= host.templates.records.size) or is_too_far(e, llrint(now * SECOND_US)):
         return leave(host, FOREBAY_INVALID)
     if rarely(not has_room_for_one(host) or not catch_up(e, llrint(now * SECOND_US), True)):
         return leave(host, FOREBAY_NO_MEMORY)
@@ -235,6 +235,8 @@ cdef inline i32 reach(Host* host, i64 ticket, double now) noexcept nogil:
     index = index_of(host, ticket)
     if rarely(index == NONE):
         return leave(host, FOREBAY_STALE)
+    if is_too_far(host.engine, llrint(now * SECOND_US)):
+        return leave(host, FOREBAY_INVALID)
     if rarely(not catch_up(host.engine, llrint(now * SECOND_US), False)):
         return leave(host, FOREBAY_NO_MEMORY)
     return index if calls.is_live(request_at(host.engine, index)) else leave(host, FOREBAY_STALE)
@@ -287,6 +289,8 @@ cdef inline i32 api_advance(forebay_scheduler* scheduler, double now) noexcept n
     cdef i32 code = enter(host, is_time(now))
     if code != FOREBAY_OK:
         return code
+    if is_too_far(host.engine, llrint(now * SECOND_US)):
+        return leave(host, FOREBAY_INVALID)
     return leave(host, FOREBAY_OK if catch_up(host.engine, llrint(now * SECOND_US), True) else FOREBAY_NO_MEMORY)
 
 

@@ -1,6 +1,6 @@
 # The clock, and what happens when a timer is due.
 
-from base cimport NEVER, NONE, i32, i64, rarely
+from base cimport DAY_US, NEVER, NONE, i32, i64, rarely
 from codes cimport (
     BY_HOME, ENDED, FAILED, LOST, NO_REASON, POOL_IS_CLOSED, POOL_STARTING, QUEUED, RAN_TOO_LONG, RUNNING, STOP,
     STOPPING, WAITED_TOO_LONG, Reason,
@@ -17,6 +17,9 @@ from engine.state cimport (
     DOWN, STARTING, UP, Engine, Pool, Request, emit, extra_of, make_room, pool_at, request_at, reserve_steps, set_timer,
 )
 from engine.tables cimport Ask
+
+cdef enum:
+    LONGEST_STEP_DAYS = 100000
 
 
 cdef inline bint is_due(const Engine* e, i64* time_us) noexcept nogil:
@@ -110,6 +113,19 @@ cdef inline bint begin(Engine* e, i64 now_us) noexcept nogil:
         if pool_at(e, code).phase == STARTING:
             emit(e, POOL_STARTING, NONE, code)
     return True
+
+
+cdef inline bint has_calendar(const Engine* e) noexcept nogil:
+    cdef i32 code
+    for code in range(e.pools.size):
+        if pool_at(e, code).plan_at_us != NEVER or pool_at(e, code).spec.budget_pool != NONE:
+            return True
+    return False
+
+
+cdef inline bint is_too_far(const Engine* e, i64 now_us) noexcept nogil:
+    # Plans and budgets have timers for every day that a step of the clock passes.
+    return rarely(now_us - e.now_us > LONGEST_STEP_DAYS * DAY_US) and e.begun and has_calendar(e)
 
 
 cdef inline bint catch_up(Engine* e, i64 now_us, bint including_now) noexcept nogil:
