@@ -51,3 +51,10 @@ def test_a_new_first_waiter_that_its_group_stops_lets_other_groups_pass():
     assert small.reason == "waiter_ahead"
     assert scheduler.submit(1, group="adhoc", units=6, priority=9).reason == "group_capacity"
     assert (small.state, small.started) == ("running", 1)
+
+
+def test_a_queue_without_limits_is_full_when_its_units_could_not_be_counted():
+    scheduler = Scheduler(Policy.from_toml("pools.main.slots = 1"))
+    tickets = [scheduler.submit(0, units=units) for units in (1, 2**62, 2**62 - 2, 2, 1, 1)]
+    assert [ticket.state for ticket in tickets] == ["running", "queued", "queued", "rejected", "queued", "rejected"]
+    assert scheduler.snapshot().pools["main"].queued_units == 2**63 - 1

@@ -6,7 +6,7 @@
 # These work on the same records as admit.pxd and grants.pxd, must leave them as those would, and hand over to those
 # as soon as anything else is involved.
 
-from base cimport NEVER, NONE, UNLIMITED, i32, i64, rarely
+from base cimport NEVER, NONE, UNLIMITED, i32, i64, rarely, u64
 from codes cimport FINISHED, HOST_FINISHED, NO_REASON, RUNNING, STARTED
 from containers.tree cimport Rank, item_at, plain_rank, tree_first
 from engine.admit cimport admit
@@ -104,11 +104,14 @@ cdef inline bint enter_bare(
     Engine* e, i32 index, Request* request, Group* group, Pool* pool, i64 timeout_us
 ) noexcept nogil:
     cdef i64 need = request.need
+    cdef bint may_be_full
     if (pool.heads == NONE) & has_room(&pool.spec.limits, &pool.use, need):
         if not group.spec.is_limited or group.lanes == NONE and has_room(&group.spec.limits, &group.use, need):
             start_plain(e, index, request, group, pool)
             return True
-    if rarely(timeout_us == 0 or group.spec.bounds_queue and queue_is_full(e, request)):
+    # Even a queue without limits is full when its units can no longer be counted.
+    may_be_full = group.spec.bounds_queue or (<u64>need | pool.use.queued_units) >> 62 != 0
+    if rarely(timeout_us == 0 or may_be_full and queue_is_full(e, request)):
         return False
     if rarely(timeout_us != NEVER):
         set_timer(e, index, e.now_us + timeout_us)
