@@ -4,7 +4,7 @@
 # Whatever may raise MemoryError comes before the engine acts.
 
 cimport cython
-from libc.math cimport llrint
+from libc.math cimport INFINITY, llrint
 
 from base cimport NONE, SECOND_US, UNLIMITED, i32, i64, rarely
 from codes cimport ENDED, HOST_CANCELLED, HOST_FAILED, HOST_FINISHED, OUT_OF_MEMORY, Reason
@@ -16,7 +16,7 @@ from engine.reload cimport home_under, reserve_restore, settle
 from engine.resize cimport resize
 from engine.state cimport Engine, Request, cells_of, event_at, request_at, reserve_requests
 from engine.tables cimport KEY, Ask, put
-from engine.timers cimport next_timer
+from engine.timers cimport as_deadline, next_timer
 
 from forebay.errors import InputError, InputTypeError
 
@@ -326,7 +326,8 @@ cdef class Scheduler(Live):
         self.collect_all()
         while self.pending and (<Event>self.pending[len(self.pending) - 1]).is_stale():
             self.pending.pop()
-        return seconds(self.engine.now_us if self.pending else next_timer(&self.engine))
+        deadline = as_deadline(self.engine.now_us if self.pending else next_timer(&self.engine))
+        return None if deadline == INFINITY else deadline
 
     @cython.critical_section
     def tickets(self):

@@ -16,7 +16,7 @@ from engine.grants cimport release
 from engine.resize cimport resize
 from engine.state cimport Engine, Event, event_at, request_at, reserve_requests
 from engine.tables cimport COST, ESTIMATE, KEY, PRIORITY, ROWS, UNITS, Ask, Tables, bit, put
-from engine.timers cimport catch_up, is_too_far, next_timer
+from engine.timers cimport as_deadline, catch_up, is_too_far, next_timer
 from forebay.api cimport (
     FOREBAY_BUSY, FOREBAY_INVALID, FOREBAY_NO_MEMORY, FOREBAY_OK, FOREBAY_STALE, forebay_decision, forebay_request,
     forebay_scheduler,
@@ -319,7 +319,7 @@ cdef inline i32 api_next_deadline(forebay_scheduler* scheduler, double* deadline
     if code != FOREBAY_OK:
         return code
     time_us = next_timer(host.engine) if first_event(host) == NULL else host.engine.now_us
-    deadline[0] = INFINITY if time_us == NEVER else time_us / SECOND_US
+    deadline[0] = as_deadline(time_us)
     return leave(host, FOREBAY_OK)
 
 

@@ -1,6 +1,8 @@
 # The clock, and what happens when a timer is due.
 
-from base cimport DAY_US, NEVER, NONE, i32, i64, rarely
+from libc.math cimport INFINITY, llrint, nextafter
+
+from base cimport DAY_US, LAST_US, NEVER, NONE, SECOND_US, i32, i64, rarely
 from codes cimport (
     BY_HOME, ENDED, FAILED, LOST, NO_REASON, POOL_IS_CLOSED, POOL_STARTING, QUEUED, RAN_TOO_LONG, RUNNING, STOP,
     STOPPING, WAITED_TOO_LONG, Reason,
@@ -83,6 +85,16 @@ cdef inline void fire_running(Engine* e, i32 index) noexcept nogil:
 
 cdef inline i64 next_timer(const Engine* e) noexcept nogil:
     return min(e.pool_timers.first_us, e.request_timers.first_us)
+
+
+cdef inline double as_deadline(i64 time_us) noexcept nogil:
+    # The `now` that reaches a time, or infinity if none may. From about 4e9 seconds, a double skips microseconds.
+    cdef double seconds = time_us / SECOND_US
+    if time_us > LAST_US:
+        return INFINITY
+    while rarely(llrint(seconds * SECOND_US) < time_us):
+        seconds = nextafter(seconds, INFINITY)
+    return seconds
 
 
 cdef inline void fire(Engine* e) noexcept nogil:
