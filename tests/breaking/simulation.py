@@ -119,9 +119,9 @@ class Simulation:
                 self.waiting.add(ticket.rerun)
 
     def compare_books(self):
+        shortages, self.shortages = self.shortages, 0  # so that no event comes late
         self.advance()
-        while self.scheduler.next_deadline() == self.scheduler._now_us / 1e6:  # memory ran out
-            self.advance()
+        self.shortages = shortages
         tickets = self.scheduler.tickets()
         assert {ticket for ticket in tickets if ticket.state == "queued"} == set(self.waiting.items)
         assert {ticket for ticket in tickets if ticket.state != "queued"} == set(self.running.items)
