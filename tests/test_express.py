@@ -58,3 +58,11 @@ def test_a_queue_without_limits_is_full_when_its_units_could_not_be_counted():
     tickets = [scheduler.submit(0, units=units) for units in (1, 2**62, 2**62 - 2, 2, 1, 1)]
     assert [ticket.state for ticket in tickets] == ["running", "queued", "queued", "rejected", "queued", "rejected"]
     assert scheduler.snapshot().pools["main"].queued_units == 2**63 - 1
+
+
+def test_a_finish_frees_a_waiter_whose_group_could_count_no_more_units():
+    scheduler = Scheduler(Policy.from_toml('pools.main = {}\ngroups.bi = { pool = "main", slots = 9 }'))
+    first, second = (scheduler.submit(0, group="bi", units=2**62) for _ in range(2))
+    assert second.state == "queued"
+    scheduler.finish(first, 1)
+    assert second.state == "running"

@@ -168,14 +168,13 @@ cdef inline bint finish_plain(Engine* e, i32 index, Request* request) noexcept n
     # False, with nothing done, unless the request is plain and running and its pool is serving.
     cdef Pool* pool = pool_at(e, request.outcome.pool)
     cdef Group* group = group_at(e, request.group)
-    cdef const Limits* limits = &group.spec.limits
     if not request.is_plain or request.outcome.state != RUNNING or not pool.serving:
         return False
     add_time(e, request, &pool.spec.price, ledger_of(e, request), 0)
     if pool.spec.is_bare:
         free_plain(e, index, request, group, pool)
-        if group.spec.is_limited and (group.use.running + 1 >= limits.slots or limits.capacity != UNLIMITED):
-            refresh(e, request)  # these limits may have stopped the group's first waiter
+        if group.spec.is_limited and group.lanes != NONE and lane_at(e, group.lanes).entry == NONE:
+            refresh(e, request)  # these limits have stopped the group's first waiter
         if pool.heads != NONE:
             admit_plain(e, request.outcome.pool, pool)
         return True
