@@ -56,7 +56,7 @@ class ExtremeSimulation(Simulation):
 
 
 def test_invariants_hold_at_the_ends_of_every_range():
-    for seed in range(int(os.environ.get("FOREBAY_CALLS", 400_000)) // 2000):
+    for seed in range(int(os.environ.get("FOREBAY_EVENTS", 400_000)) // 2000):
         simulation = ExtremeSimulation(seed)
         try:
             simulation.run(2000)

@@ -1,4 +1,4 @@
-"""The simulation, and proof that its audit can fail. `FOREBAY_CALLS=100000000` makes the run long."""
+"""The simulation, and proof that its audit can fail. `FOREBAY_EVENTS=100000000` makes the run long."""
 
 import itertools
 import os
@@ -12,7 +12,7 @@ from forebay import Policy, _kernel
 from forebay._kernel import audit
 from forebay.tables import Layout
 
-CALLS = int(os.environ.get("FOREBAY_CALLS", 1_200_000))
+EVENTS = int(os.environ.get("FOREBAY_EVENTS", 1_200_000))  # calls, and the events that they report
 FIRST_SEED = int(os.environ.get("FOREBAY_FIRST_SEED", 0))
 ETL = {"pool": "main", "reserve": 3, "slots": 1}
 
@@ -27,12 +27,12 @@ def test_invariants_hold_and_every_drain_ends_at_zero():
             error.add_note(f"FOREBAY_FIRST_SEED={seed} repeats this, at call {simulation.calls} of {simulation.data}")
             raise
         totals.update({name: getattr(simulation, name) for name in ("calls", "events", "audits", "refusals")}, seeds=1)
-        if totals["calls"] >= CALLS:
+        if totals["calls"] + totals["events"] >= EVENTS:
             break
     print(dict(totals))
-    assert totals["events"] > CALLS // 20
-    assert totals["audits"] > CALLS // 4
-    assert totals["refusals"] > CALLS // 1000 or not CAN_FAIL
+    assert totals["events"] > EVENTS // 20
+    assert totals["audits"] > EVENTS // 4
+    assert totals["refusals"] > EVENTS // 1000 or not CAN_FAIL
 
 
 def laid_out(change):
