@@ -2,14 +2,14 @@
 #
 # A check that fails notes its name and goes on, so every walk is bounded by the size of its arena.
 
-from base cimport NEVER, NONE, add_capped, i32, i64, u64
+from base cimport NEVER, NONE, UNLIMITED, add_capped, i32, i64, u64
 from codes cimport BACKFILL, QUEUED, RUNNING, STOPPING
 from containers.agenda cimport RUNS, Agenda, Link, agenda_time, comes_before, links_of
 from containers.arena cimport Arena
 from containers.heap cimport Due, Heap, Slot, sooner
 from containers.tree cimport Branch, Rank, branch_at, item_at, outranks, tree_first, tree_next
 from engine.lanes cimport OF_GROUP, OF_KEY, OF_POOL, Level, first_in, first_stopped, owner_stops, precedes, rank_of
-from engine.order cimport pick
+from engine.order cimport first_head, pick
 from engine.scale cimport first_spiller, replica_for
 from engine.state cimport (
     UP, Engine, Group, Lane, Pool, Request, Tenant, Use, cell_at, cells_of, extra_of, group_at, lane_at, node_at,
@@ -293,17 +293,21 @@ cdef inline void audit_pool(Audit* audit, i32 code) noexcept nogil:
 
 
 cdef inline void audit_progress(Audit* audit, const Pool* pool) noexcept nogil:
-    # Under backfill, time alone can let a waiter through, and it starts at the next change.
+    # Two kinds of overtaker may wait for the next change: one that time alone has let through under backfill, and one
+    # in a pool without limits whose head would take its units past the largest count.
     cdef Engine* e = audit.engine
-    cdef i32 spiller = first_spiller(e, pool)
+    cdef i32 spiller = first_spiller(e, pool), picked
+    cdef bint is_unlimited = pool.spec.limits.capacity == UNLIMITED and pool.spec.limits.slots == UNLIMITED
     if pool.serving:
-        expect(audit, pool.spec.order == BACKFILL or pick(e, pool).request == NONE, "a waiter that could start")
+        picked = pick(e, pool).request
+        if picked == first_head(e, pool) or not (pool.spec.order == BACKFILL or is_unlimited):
+            expect(audit, picked == NONE, "a waiter that could start")
         expect(audit, spiller == NONE or replica_for(e, pool, spiller) == NONE, "a waiter that could spill")
 
 
 cdef inline void audit_engine(Audit* audit) noexcept nogil:
     cdef const Engine* e = audit.engine
-    cdef Limits limits = Limits(NEVER, NEVER, NEVER, NEVER)
+    cdef Limits limits = Limits(UNLIMITED, UNLIMITED, UNLIMITED, UNLIMITED)
     cdef i32 at
     audit.is_settled = min(e.pool_timers.first_us, e.request_timers.first_us) > e.now_us
     audit_agenda(audit, &e.request_timers)
