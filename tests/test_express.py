@@ -66,3 +66,71 @@ def test_a_finish_frees_a_waiter_whose_group_could_count_no_more_units():
     assert second.state == "queued"
     scheduler.finish(first, 1)
     assert second.state == "running"
+
+
+def random_policy(random):
+    """Of the mechanisms that the short cuts handle or hand over to."""
+
+    def some(chance, **options):
+        return {
+            key: values[random.integers(len(values))] for key, values in options.items() if random.random() < chance
+        }
+
+    def timeouts():
+        return some(0.3, queue_timeout=[0, 3, 9, 20, 31], run_timeout=[4, 11, 15, 17])
+
+    scale = {"above_queued": 2, "max_replicas": 2, "start_delay": 2, "idle_timeout": 3}
+    main = {"capacity": 40, **timeouts(), **some(0.3, slots=[8], max_queued=[20], increment=[2])}
+    main |= some(0.2, scale=[scale], suspend=[{"idle_timeout": 1}], divert=[[{"to": "other", "above_units": 6}]])
+    reserves = random.random() < 0.4
+    groups = {
+        name: {"pool": "main", **timeouts(), **some(0.5, slots=[2, 4], capacity=[10, 16], max_queued_units=[30])}
+        | some(0.4 * reserves, reserve=[4, 9], reserve_slots=[1])
+        | some(0.2, offload=[{"percent": 50, "to": ["other"]}])
+        for name in "abc"
+    }
+    return Policy.from_dict({"pools": {"main": main, "other": {"capacity": 12}}, "groups": groups})
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_short_cuts_change_no_decision_under_any_policy(seed):
+    random, count = np.random.default_rng(seed), 3000
+    log = {
+        "arrival": np.round(random.exponential(random.uniform(1, 2), count).cumsum()),
+        "duration": random.integers(0, 20, count),
+        "units": random.integers(1, 9, count),
+        "priority": random.integers(0, 3, count),
+        "group": random.choice(["main", "a", "b", "c", "other"], count, p=[0.2, 0.25, 0.25, 0.25, 0.05]),
+    }
+    policy, later = random_policy(random), [(time, random_policy(random)) for time in (1000, 2000)]
+    general, plain = (replay(policy, log | more, policies=later) for more in ({"fallback": [""] * count}, {}))
+    assert np.mean(general["wait"] > 0) > 0.02
+    for name in general:
+        np.testing.assert_array_equal(plain[name], general[name], name)
+    assert plain.summary() == general.summary()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_recalled_verdicts_are_those_of_the_rules(seed):
+    """A rule that looks at the time stops all recall. There are more kinds of request than verdicts are kept."""
+    random, count = np.random.default_rng(seed), 20_000
+    names = {name: [f"{name}{number}" for number in range(30)] for name in ("user", "kind", "database", "roles")}
+    settings = ("priority", "min_grant", "max_grant", "grant_factor", "queue_timeout", "run_timeout", "lease")
+    rules = [
+        {"match": {name: random.choice(names[name], 9).tolist() for name in random.choice(list(names), 2)}}
+        | {key: int(random.integers(1, 30)) for key in settings if random.random() < 0.3}
+        | {"pinned": True}
+        for _ in range(12)
+    ]
+    log = {name: random.choice(values, count) for name, values in names.items()}
+    log["roles"] = [random.choice(names["roles"], random.choice([0, 1, 20])).tolist() for _ in range(count)]
+    log |= {"arrival": np.arange(count), "duration": random.integers(1, 30, count)}
+    log["priority"] = np.ma.array(random.integers(0, 30, count), mask=random.random(count) < 0.8)
+    timed = {"match": {"user": "nobody", "between": ["01:00", "02:00"]}, "priority": 0}
+    recalled, searched = (
+        replay(Policy.from_dict({"pools": {"main": {"capacity": 90}}, "rules": rules + more}), log)
+        for more in ([], [timed])
+    )
+    assert len(set(searched["granted"])) > 2
+    for name in searched:
+        np.testing.assert_array_equal(recalled[name], searched[name], name)

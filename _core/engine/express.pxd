@@ -6,13 +6,13 @@
 # These work on the same records as admit.pxd and grants.pxd, must leave them as those would, and hand over to those
 # as soon as anything else is involved.
 
-from base cimport NEVER, NONE, UNLIMITED, i32, i64, rarely, u64
+from base cimport NEVER, NONE, UNLIMITED, i32, i64, rarely
 from codes cimport FINISHED, HOST_FINISHED, NO_REASON, RUNNING, STARTED
 from containers.tree cimport Rank, item_at, plain_rank, tree_first
 from engine.admit cimport admit
 from engine.grants cimport add_use, count_reserve, run_ends
 from engine.lanes cimport add_queued, join_lane, leave_lane, refresh, set_post
-from engine.limits cimport any_limit_stops, idle_reserve, idle_reserve_slots, queue_is_full, takes_shared
+from engine.limits cimport any_limit_stops, idle_reserve, idle_reserve_slots, overflows, takes_shared
 from engine.meter cimport add_time, ledger_of
 from engine.place cimport LASTING, looks_ahead
 from engine.queue cimport queue_add, queue_first, queue_remove
@@ -28,6 +28,11 @@ cdef enum:
 
 cdef inline bint has_room(const Limits* limits, const Use* use, i64 need) noexcept nogil:
     return (use.running < limits.slots) & (need <= limits.capacity - use.units)
+
+
+cdef inline bint stops_its_first(const Engine* e, const Group* group) noexcept nogil:
+    # Whether it has a waiter is hard to foresee, so that is no branch of its own.
+    return (group.lanes != NONE) & (lane_at(e, max(group.lanes, 0)).entry == NONE)
 
 
 cdef inline void start_plain(Engine* e, i32 index, Request* request, Group* group, Pool* pool) noexcept nogil:
@@ -104,14 +109,15 @@ cdef inline bint enter_bare(
     Engine* e, i32 index, Request* request, Group* group, Pool* pool, i64 timeout_us
 ) noexcept nogil:
     cdef i64 need = request.need
-    cdef bint may_be_full
     if (pool.heads == NONE) & has_room(&pool.spec.limits, &pool.use, need):
         if not group.spec.is_limited or group.lanes == NONE and has_room(&group.spec.limits, &group.use, need):
             start_plain(e, index, request, group, pool)
             return True
-    # Even a queue without limits is full when its units can no longer be counted.
-    may_be_full = group.spec.bounds_queue or (<u64>need | pool.use.queued_units) >> 62 != 0
-    if rarely(timeout_us == 0 or may_be_full and queue_is_full(e, request)):
+    if rarely(
+        timeout_us == 0
+        or overflows(&pool.use, &pool.spec.limits, need)
+        or overflows(&group.use, &group.spec.limits, need)
+    ):
         return False
     if rarely(timeout_us != NEVER):
         set_timer(e, index, e.now_us + timeout_us)
@@ -173,8 +179,8 @@ cdef inline bint finish_plain(Engine* e, i32 index, Request* request) noexcept n
     add_time(e, request, &pool.spec.price, ledger_of(e, request), 0)
     if pool.spec.is_bare:
         free_plain(e, index, request, group, pool)
-        if group.spec.is_limited and group.lanes != NONE and lane_at(e, group.lanes).entry == NONE:
-            refresh(e, request)  # these limits have stopped the group's first waiter
+        if group.spec.is_limited and stops_its_first(e, group):
+            refresh(e, request)
         if pool.heads != NONE:
             admit_plain(e, request.outcome.pool, pool)
         return True

@@ -66,7 +66,6 @@ cdef struct GroupSpec:
     i32 key_source   # which attribute or tag `per` reads, or NONE
     bint is_limited  # in units or slots
     bint reserves
-    bint bounds_queue  # it does, or its pool
     bint is_simple   # see express.pxd
     i64 largest      # the largest need that could ever start; -1 if none could
     i64 reserve
