@@ -4,7 +4,7 @@ cimport cython
 
 from base cimport NEVER, NONE, i32
 from codes cimport NODE_CLOSED, POOL_IS_CLOSED, QUEUED, RESUMED, WAITER_AHEAD
-from engine.explain cimport full_node, pool_state, waiter_ahead
+from engine.explain cimport full_node, pool_state, waiter_ahead, why_waiting
 from engine.limits cimport idle_reserve, idle_reserve_slots, total_need
 from engine.meter cimport spent_today
 from engine.state cimport Engine, Request, group_at, node_at, pool_at, pool_of, request_at, tenant_at
@@ -26,27 +26,30 @@ def facts_of(Scheduler scheduler not None, ticket):
 
 
 cdef dict standing(Scheduler scheduler, Ticket ticket):
+    cdef i32 ahead
     found = {
         "id": ticket.outcome().id,
         "state": STATES[ticket.outcome().state],
         "reason": REASONS[ticket.why()],
         "pool_name": scheduler._tables.pool_names[ticket.outcome().pool],
     }
-    return found | holding(scheduler, ticket) if ticket.outcome().state == QUEUED else found
+    if ticket.outcome().state != QUEUED:
+        return found
+    ahead = waiter_ahead(&scheduler.engine, ticket.index)
+    found |= {"asked_node": ticket.named("node"), "ahead": None if ahead == NONE else scheduler.live[ahead]}
+    return found | holding(scheduler, ticket.index)
 
 
-cdef dict holding(Scheduler scheduler, Ticket ticket):
-    cdef Engine* e = &scheduler.engine
-    cdef const Request* request = request_at(e, ticket.index)
+cdef dict holding(Driver driver, i32 index):
+    cdef Engine* e = &driver.engine
+    cdef const Request* request = request_at(e, index)
     cdef const state.Pool* pool = pool_of(e, request)
     cdef const state.Group* group = group_at(e, request.group)
-    cdef i32 ahead = waiter_ahead(e, ticket.index), node = full_node(e, request)
+    cdef i32 node = full_node(e, request)
     return {
-        "asked_node": ticket.named("node"),
-        "readings": scheduler.readings() if ticket.why() in (POOL_IS_CLOSED, NODE_CLOSED) else [],
+        "readings": driver.readings() if why_waiting(e, request) in (POOL_IS_CLOSED, NODE_CLOSED) else [],
         "need": total_need(e, request),
         "need_per_node": request.need,
-        "ahead": None if ahead == NONE else scheduler.live[ahead],
         "key": None if request.tenant == NONE else tenant_at(e, request.tenant).use,
         "group": group.use,
         "group_code": request.group,

@@ -34,14 +34,15 @@ def explain(scheduler: _kernel.Scheduler, ticket: _kernel.Ticket) -> Explanation
     if state != State.QUEUED:
         why = "" if reason is None or reason.value == state.value else f" ({reason})"
         return Explanation(reason, f"{request} is {state}{why} in pool {facts['pool_name']!r}.")
-    cause, scaling = _cause(layout, blocked), _scaling(layout, facts)
+    cause, scaling = cause_of(layout, blocked), scaling_note(layout, facts)
     if blocked["id"] == facts["id"]:
         return replace(cause, text=f"{request} waits: {cause.text}.{scaling}")
     text = f"{request} waits behind request {blocked['id']}, which waits: {cause.text}.{scaling}"
     return replace(cause, reason=Reason.WAITER_AHEAD, text=text, ahead=facts["ahead"])
 
 
-def _cause(layout: Layout, facts: Facts) -> Explanation:
+def cause_of(layout: Layout, facts: Facts) -> Explanation:
+    """What stops a waiter that no other holds back, as a clause."""
     reason = facts["reason"]
     pool, group = layout.pool_names[facts["pool_code"]], layout.group_names[facts["group_code"]]
     of_pool, of_group = layout.records.pools[facts["pool_code"]], layout.records.groups[facts["group_code"]]
@@ -97,7 +98,7 @@ def _reserved(layout: Layout, facts: Facts) -> Explanation:
     return Explanation(Reason.RESERVED, text, setting, most, used, need)
 
 
-def _scaling(layout: Layout, facts: Facts) -> str:
+def scaling_note(layout: Layout, facts: Facts) -> str:
     """A sentence on why no replica has taken the waiter, in a pool that has them."""
     scale, path = (layout.tables.get(facts["pool_name"]) or Pool()).scale, f"pools.{facts['pool_name']}.scale"
     if scale is None or facts["pool_state"] != PoolState.OPEN:

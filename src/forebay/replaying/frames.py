@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,20 @@ from numpy.typing import NDArray
 from forebay.errors import InputError, InputTypeError
 
 Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column of text that is already factorized: a code for each row, -1 for null, and the value of each code."""
+
+    codes: NDArray[np.int32]
+    values: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Coded":
+        return Coded(self.codes[rows], self.values)
 
 
 def library(thing: object) -> str:
@@ -52,7 +67,7 @@ def columns_of(table: Any, what: str) -> dict[str, Any]:
 
 
 def _column(name: object, column: Any) -> Any:
-    is_column = library(column) or isinstance(column, np.ndarray | Sequence)
+    is_column = library(column) or isinstance(column, np.ndarray | Sequence | Coded)
     if not is_column or isinstance(column, str | bytes) or len(getattr(column, "shape", (1,))) != 1:
         raise InputTypeError(f"column {name!r}: expected one value for each row, got {type(column).__name__}")
     return sys.modules["pandas"].Series(column) if library(column) == "pandas" else column
@@ -93,6 +108,8 @@ def factorize(column: Any) -> tuple[NDArray[Any], Sequence[Any]] | None:
     """A code for each row, -1 for null, and the value of each code; or None if only Python can find them."""
     if library(column) == "pandas" and column.dtype == "category" and column.cat.categories.inferred_type == "string":
         return column.array.codes, column.cat.categories.tolist()
+    if isinstance(column, Coded):
+        return column.codes, column.values
     if library(column) == "pandas" and column.dtype != object and column.dtype.kind in "OUiuf":
         try:
             codes, values = column.factorize()

@@ -1,53 +1,66 @@
 """A summary as text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 Entry = dict[str, Any]
 
 
 def format_summary(summary: Entry) -> str:
+    rows, model = entries(summary), printable(summary["run_time_model"])
+    width = max(len(label) for label, _ in rows)
+    details = [f"{label.ljust(width)}  {text}" for label, entry in rows if (text := _details(entry))]
+    ending = f"Waits are in seconds, over a span of {summary['span']:,.0f} s. Run time: {model}."
+    return "\n".join([format_table(summary_cells(summary)), "", *details, "", ending])
+
+
+def entries(summary: Entry) -> list[tuple[str, Entry]]:
+    """Each entry of a summary, with its label."""
     sections = {"": {"total": summary["total"]}, "group": summary["groups"], "pool": summary["pools"]}
-    rows = [
-        (f"{kind} {_printable(name)}".strip(), entry)
-        for kind, entries in sections.items()
-        for name, entry in entries.items()
+    return [
+        (f"{kind} {printable(name)}".strip(), entry)
+        for kind, by_name in sections.items()
+        for name, entry in by_name.items()
     ]
+
+
+def summary_cells(summary: Entry) -> list[list[str]]:
+    rows = entries(summary)
     columns: dict[str, Callable[[Entry], str]] = {
         "requests": lambda entry: f"{entry['requests']:,}",
-        "wait mean": lambda entry: _number(entry["wait_mean"]),
-        "p50": lambda entry: _number(entry["wait_p50"]),
-        "p95": lambda entry: _number(entry["wait_p95"]),
-        "p99": lambda entry: _number(entry["wait_p99"]),
-        "max": lambda entry: _number(entry["wait_max"]),
+        "wait mean": lambda entry: number(entry["wait_mean"]),
+        "p50": lambda entry: number(entry["wait_p50"]),
+        "p95": lambda entry: number(entry["wait_p95"]),
+        "p99": lambda entry: number(entry["wait_p99"]),
+        "max": lambda entry: number(entry["wait_max"]),
         "used": lambda entry: "-" if entry["utilisation"] is None else f"{entry['utilisation']:.1%}",
-        "unit-hours": lambda entry: _number(entry["unit_hours"]),
+        "unit-hours": lambda entry: number(entry["unit_hours"]),
     }
     if summary["total"]["spend"]:
-        columns["spend"] = lambda entry: _number(entry["spend"])
-    cells = [["", *columns], *([label, *(show(entry) for show in columns.values())] for label, entry in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
-    lines += ["", *(f"{label.ljust(widths[0])}  {details}" for label, entry in rows if (details := _details(entry)))]
+        columns["spend"] = lambda entry: number(entry["spend"])
+    return [["", *columns], *([label, *(show(entry) for show in columns.values())] for label, entry in rows)]
+
+
+def format_table(cells: Sequence[Sequence[str]], left: int = 1) -> str:
+    """The first `left` columns are aligned to the left, and the others to the right."""
+    shown = [[printable(cell) for cell in row] for row in cells]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     return "\n".join(
-        [
-            *lines,
-            "",
-            f"Waits are in seconds, over a span of {summary['span']:,.0f} s. Run time: {summary['run_time_model']}.",
-        ]
+        "  ".join([*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]).rstrip()
+        for row in shown
     )
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     return name if name.isprintable() else repr(name)
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.2f}"
 
 
 def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {_printable(name)}" for name, count in counts.items())
+    return ", ".join(f"{count:,} {printable(name)}" for name, count in counts.items())
 
 
 def _details(entry: Entry) -> str:

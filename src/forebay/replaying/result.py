@@ -70,10 +70,14 @@ class Result:
         self._summariser = Summariser(layout, accounts, span_us / US_PER_SECOND, run_time)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
+        column, words = self.coded(name)
+        return column if words is None else np.array(words, object)[column]
+
+    def coded(self, name: str) -> tuple[NDArray[Any], Sequence[str | None] | None]:
+        """A column as it is kept and, if it is text, the word for each code."""
         if name not in self._columns:
             raise UnknownColumn(f"a result has no column {name!r}{suggest(name, self._columns)}")
-        column = self._columns[name]
-        return np.array(self._words[name], object)[column] if name in self._words else column
+        return self._columns[name], self._words.get(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._columns)

@@ -1,7 +1,7 @@
 """`replay`: checks a log and its options, and feeds them to the kernel one policy and one batch at a time."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -34,6 +34,7 @@ def replay(
     gauges: Any = None,
     restore_at: Moment | None = None,
     spent: Mapping[str, float] | None = None,
+    progress: Callable[[int], object] | None = None,
 ) -> Result:
     """Decides every row of a log as a `Scheduler` would. docs/replay.md describes the columns and the options."""
     layout = Layout(policy)
@@ -41,14 +42,15 @@ def replay(
     wall_offset_us = _kernel.to_microseconds("wall_offset", wall_offset, -MAX_SECONDS)
     if (share := _kernel.to_amount("parallel", parallel)) > 1:
         raise InputError(f"parallel: expected a share from 0 to 1, got {share:g}")
-    rows, changes = Log(log), Changes(actions, gauges)
+    if progress is not None and not callable(progress):
+        raise InputTypeError(f"progress: expected a function, got {type(progress).__name__}")
+    rows, changes = log if isinstance(log, Log) else Log(log), Changes(actions, gauges)
     begin_us = _begin(rows, [*changes.first_times_us, *switches_us[:1]], restore_at, spent)
 
     columns = empty_columns(rows.count)
     replayer = _kernel.Replayer(_kernel.Tables(layout))
-    has_speeds = any(pool.speed != 1 for each in (policy, *later) for pool in each.pools.values())
-    has_events = restore_at is not None or bool({"out_of_memory", "resize_to"} & rows.numbers.keys())
-    replayer.begin(begin_us, wall_offset_us, share, bool(share) or has_speeds or has_events, columns)
+    may_vary = restore_at is not None or is_eventful([policy, *later], rows, share)
+    replayer.begin(begin_us, wall_offset_us, share, may_vary, columns)
     done, goes_on = _rows_before(rows, begin_us), True
     for following, start_us, stop_us in zip([None, *later], [0, *switches_us], [*switches_us, MAX_COUNT], strict=True):
         layout = layout if following is None else Layout(following, layout.codes)
@@ -63,11 +65,20 @@ def replay(
             _restore(replayer, rows, encoder, done, begin_us, spent)
         replayer.expect(expected)
         start, done = done, max(_rows_before(rows, stop_us), done)
-        for batch in rows.batches(start, done):
-            replayer.run(encoder.batch(batch))
+        for numbers in rows.batches(start, done):
+            replayer.run(batch := encoder.batch(numbers))
+            start += len(batch.arrival_us)
+            if progress is not None:
+                progress(start)
         goes_on = replayer.run_until(stop_us, done == rows.count)
     span_us, run_time = (replayer._now_us or 0) - begin_us, describe_run_time([policy, *later], share)
     return Result(columns, rows, replayer._tables.layout, replayer._accounts(), span_us, run_time)
+
+
+def is_eventful(policies: Iterable[Policy], log: Log, parallel: float) -> bool:
+    """Whether some row may do more than run for its logged duration."""
+    has_speeds = any(pool.speed != 1 for policy in policies for pool in policy.pools.values())
+    return bool(parallel or has_speeds or {"out_of_memory", "resize_to"} & log.numbers.keys())
 
 
 def _in_order(policies: Iterable[tuple[Moment, Policy]]) -> tuple[list[Policy], list[int]]:

@@ -88,7 +88,7 @@ class Summariser:
 
     def summarise(self, columns: Columns, words: Words) -> Summary:
         layout, bills = self.layout, Bills(self.layout, self.accounts)
-        by_group, by_pool = (_rows_by_name(columns[name], words[name]) for name in ("group", "pool"))
+        by_group, by_pool = (rows_by_name(columns[name], words[name]) for name in ("group", "pool"))
         nothing = np.zeros(0, np.intp)
         pools = {
             name: self._pool(
@@ -108,6 +108,16 @@ class Summariser:
             utilisation=self._utilisation({layout.codes.pools[name]: bills.pools[name] for name in pools}),
         )
         return Summary(total, groups, pools, self.span, self.run_time_model)
+
+    def spend(self) -> float:
+        """The summary's total, without the work for each row."""
+        return sum(bill.spend for bill in Bills(self.layout, self.accounts).pools.values())
+
+    def offered_hours(self) -> float:
+        """The unit-hours that the pools were up for or, if none limits units, the slot-hours."""
+        meters = [pool["meter"] for pool in self.accounts["pools"]]
+        units, slots = (sum(meter[offer] for meter in meters) for offer in ("offered_unit_us", "offered_slot_us"))
+        return float(units or slots) / US_PER_HOUR
 
     def _pool(self, code: int, of_rows: dict[str, Any], bill: Bill, nodes: dict[str, int]) -> PoolFigures:
         meter = self.accounts["pools"][code]["meter"]
@@ -144,7 +154,7 @@ class Summariser:
         return None
 
 
-def _rows_by_name(codes: NDArray[np.int32], names: Sequence[str | None]) -> dict[str, Any]:
+def rows_by_name(codes: NDArray[np.int32], names: Sequence[str | None]) -> dict[str, Any]:
     """Two codes have one name where a group has taken that of a dropped pool."""
     canonical = {name: code for code, name in enumerate(names)}
     codes = np.array([canonical[name] for name in names], np.min_scalar_type(len(names)))[codes]
@@ -164,17 +174,34 @@ def _count(columns: Columns, words: Words, name: str, rows: Any) -> dict[str, in
     return found
 
 
+def percentiles(seconds: NDArray[np.float64], percents: Sequence[float]) -> list[float]:
+    """With linear interpolation, leaving out NaN; none if that is all. Most waits are 0, and those need no sorting."""
+    above = np.sort(seconds[seconds > 0])
+    zeros = int(np.count_nonzero(seconds == 0))
+    last, found = zeros + len(above) - 1, []
+    for percent in percents if last >= 0 else ():
+        rank, part = divmod(last * (percent / 100), 1)
+        low, high = (above[at - zeros] if at >= zeros else 0.0 for at in (int(rank), min(int(rank) + 1, last)))
+        found.append(float(low + (high - low) * part if part < 0.5 else high - (high - low) * (1 - part)))
+    return found
+
+
+def wait_figures(waits: NDArray[np.float64]) -> dict[str, Any]:
+    """The five of `Figures`."""
+    names = ("wait_mean", "wait_p50", "wait_p95", "wait_p99", "wait_max")
+    if not (figures := percentiles(waits, [50, 95, 99, 100])):
+        return dict.fromkeys(names)
+    mean = waits.mean()
+    return dict(zip(names, [float(waits[~np.isnan(waits)].mean() if np.isnan(mean) else mean), *figures], strict=True))
+
+
 def _of_rows(columns: Columns, words: Words, rows: Any) -> dict[str, Any]:
     waits = columns["wait"][rows]
-    requests, waits = len(waits), waits[~np.isnan(waits)]
-    figures = [waits.mean(), *np.percentile(waits, [50, 95, 99, 100], overwrite_input=True)] if len(waits) else []
-    names = ("wait_mean", "wait_p50", "wait_p95", "wait_p99", "wait_max")
     return {
-        "requests": requests,
+        "requests": len(waits),
         "outcomes": _count(columns, words, "state", rows),
         "routes": _count(columns, words, "route", rows),
         "reasons": _count(columns, words, "reason", rows),
-        **dict.fromkeys(names),
-        **dict(zip(names, map(float, figures), strict=False)),
+        **wait_figures(waits),
         "lost": float(columns["lost"][rows].sum()),
     }

@@ -1,0 +1,231 @@
+# Steps a replay as its own loop would, and looks at the engine whenever time is about to pass.
+# It changes no decision, and a look costs nothing for each waiter. `forebay.whatif.watching` says what to look for.
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+
+from base cimport ABSENT, NONE, i32, i64, u8
+from codes cimport MOVED, QUEUED, WAITER_AHEAD
+from containers.tournament cimport tournament_settle
+from drivers cimport replay as loop
+from engine.calls cimport is_live
+from engine.explain cimport waiter_ahead, why_waiting
+from engine.meter cimport minimum_owed, read_meter
+from engine.state cimport Engine, event_at, group_at, ledger_at, make_room, pool_at, request_at
+
+cdef enum:
+    # What a timeline has for a pool with its replicas, in the order of `Measure` in forebay/whatif/watching.py.
+    UNITS_HELD
+    UNITS_WANTED
+    UNITS_OFFERED
+    SLOTS_HELD
+    SLOTS_WANTED
+    SLOTS_OFFERED
+    QUEUE_LENGTH
+    REPLICAS_UP
+    MEASURES
+
+cdef enum:
+    STEPS_BETWEEN_SIGNALS = 1 << 14
+
+
+cdef void measure_pool(const Engine* e, i32 code, double* measures) noexcept:
+    cdef const state.Pool* pool = pool_at(e, code)
+    cdef int measure
+    for measure in range(MEASURES):
+        measures[measure] = 0
+    measures[QUEUE_LENGTH], measures[UNITS_WANTED] = pool.use.queued, pool.use.queued_units
+    while True:
+        measures[UNITS_HELD] += pool.use.units
+        measures[SLOTS_HELD] += pool.use.running
+        if pool.phase == state.UP:
+            measures[UNITS_OFFERED] += pool.spec.offered_units
+            measures[SLOTS_OFFERED] += pool.spec.offered_slots
+            measures[REPLICAS_UP] += pool.spec.parent != NONE
+        if pool.spec.next_replica == NONE or not pool_at(e, pool.spec.next_replica).was_started:
+            break  # replicas are first started in order
+        pool = pool_at(e, pool.spec.next_replica)
+    measures[UNITS_WANTED] += measures[UNITS_HELD]
+    measures[SLOTS_WANTED] = measures[SLOTS_HELD] + measures[QUEUE_LENGTH]
+
+
+cdef double billed_so_far(const Engine* e) noexcept:
+    cdef double spend = 0
+    cdef state.Pool pool
+    cdef i32 code
+    for code in range(e.pools.size):
+        pool = pool_at(e, code)[0]
+        read_meter(e, &pool)
+        spend += pool.meter.spend + minimum_owed(e, &pool)
+    for code in range(e.ledgers.size):
+        spend += ledger_at(e, code).spend
+    return spend
+
+
+@cython.final
+cdef class Watcher:
+    """Runs the rows in a replayer's place. What it is not asked to look for costs nothing."""
+
+    cdef Replayer replayer
+    cdef i32[::1] requests  # by row: the index of its latest request, or NONE
+
+    cdef bint is_probing
+    cdef const i64[::1] probe_times_us
+    cdef const i64[::1] probe_rows
+    cdef u8[::1] probe_reasons
+    cdef Py_ssize_t probed
+
+    cdef bint is_charting
+    cdef const i32[::1] pools
+    cdef const i64[::1] bin_ends_us
+    cdef double[:, :, ::1] sums
+    cdef double[:, :, ::1] peaks
+    cdef double[::1] spend
+    cdef Py_ssize_t bin
+
+    cdef i64 followed
+    cdef dict holds
+
+    def __cinit__(self, Replayer replayer not None, i32[::1] requests not None):
+        self.replayer, self.requests, self.followed = replayer, requests, NONE
+        self.requests[:] = NONE
+
+    def probe(self, const i64[::1] times_us, const i64[::1] rows, u8[::1] reasons):
+        """Writes why each of these rows waits at each of these times, which are in order."""
+        self.probe_times_us, self.probe_rows, self.probe_reasons = times_us, rows, reasons
+        self.is_probing = True
+
+    def chart(
+        self, const i32[::1] pools, const i64[::1] ends_us, double[:, :, ::1] sums, double[:, :, ::1] peaks,
+        double[::1] spend,
+    ):
+        """Writes each measure's integral and peak, by bin and pool, and the spend by the end of each bin."""
+        self.pools, self.bin_ends_us, self.sums, self.peaks, self.spend = pools, ends_us, sums, peaks, spend
+        self.is_charting = True
+
+    def follow(self, i64 row, dict holds not None):
+        """Writes each thing that holds this row: for how long in all, and the facts when it first did."""
+        self.followed, self.holds = row, holds
+
+    def run(self, batch):
+        """Submits rows, each after everything that is due by its arrival."""
+        cdef loop.Rows rows = rows_of(batch)
+        self.step_through(&rows, ABSENT)
+
+    def finish(self, i64 end_us):
+        """Runs on to the end of the last microsecond."""
+        cdef loop.Rows rows
+        rows.count = 0
+        self.step_through(&rows, end_us)
+        self.look(end_us + 1)
+
+    cdef int step_through(self, const loop.Rows* rows, i64 limit_us) except -1:
+        cdef loop.Replay* replay = &self.replayer.replay
+        cdef Engine* e = replay.engine
+        cdef i64 at = 0, steps = 0, time_us
+        cdef i32 index
+        while at < rows.count or loop.next_due(replay) <= limit_us:
+            enough_memory(replay.status != loop.NO_MEMORY and make_room(e) and loop.reserve_jobs(replay, 1))
+            time_us = loop.next_due(replay)
+            if at < rows.count and rows.arrival_us[at] < time_us:
+                self.look(rows.arrival_us[at])
+                index = loop.submit_row(replay, rows, at)
+                self.requests[loop.job_at(replay, index).row] = index
+                at += 1
+            else:
+                self.look(time_us)
+                loop.attend(replay, time_us)
+                for index in range(e.events.size):
+                    if event_at(e, index).kind == MOVED:  # as a rerun is, which is a new request
+                        self.requests[loop.job_at(replay, event_at(e, index).request).row] = event_at(e, index).request
+            loop.read_events(replay)
+            tournament_settle(&replay.running)
+            steps += 1
+            if steps % STEPS_BETWEEN_SIGNALS == 0:
+                PyErr_CheckSignals()
+        return enough_memory(replay.status != loop.NO_MEMORY)
+
+    cdef int look(self, i64 until_us) except -1:
+        # The engine stays as it is from now until then.
+        if until_us > self.replayer.engine.now_us:
+            if self.followed != NONE and self.waiter(self.followed) != NONE:
+                self.note_hold(until_us)
+            if self.is_probing:
+                self.answer_probes(until_us)
+            if self.is_charting:
+                self.fill_bins(until_us)
+        return 0
+
+    cdef i32 waiter(self, i64 row) noexcept:
+        cdef i32 index = self.requests[row]
+        cdef const state.Request* request
+        if index == NONE:
+            return NONE
+        request = request_at(&self.replayer.engine, index)
+        if is_live(request) and request.outcome.state == QUEUED and self.row_of(index) == row:
+            return index
+        return NONE
+
+    cdef i64 row_of(self, i32 index) noexcept:
+        return loop.job_at(&self.replayer.replay, index).row
+
+    cdef void answer_probes(self, i64 until_us) noexcept:
+        cdef const Engine* e = &self.replayer.engine
+        cdef i32 index
+        while self.probed < self.probe_rows.shape[0] and self.probe_times_us[self.probed] < until_us:
+            index = self.waiter(self.probe_rows[self.probed])
+            if index != NONE:
+                self.probe_reasons[self.probed] = why_waiting(e, request_at(e, index))
+            self.probed += 1
+
+    cdef void fill_bins(self, i64 until_us) noexcept:
+        # This moves the clock on, to where the next step would.
+        cdef Engine* e = &self.replayer.engine
+        cdef double[MEASURES] measures
+        cdef Py_ssize_t pool, measure
+        cdef i64 stop_us
+        while e.now_us < until_us and self.bin < self.bin_ends_us.shape[0]:
+            stop_us = min(until_us, self.bin_ends_us[self.bin])
+            for pool in range(self.pools.shape[0]):
+                measure_pool(e, self.pools[pool], measures)
+                for measure in range(<Py_ssize_t>MEASURES):
+                    self.sums[self.bin, pool, measure] += measures[measure] * (stop_us - e.now_us)
+                    self.peaks[self.bin, pool, measure] = max(self.peaks[self.bin, pool, measure], measures[measure])
+            e.now_us = stop_us
+            if stop_us == self.bin_ends_us[self.bin]:
+                self.spend[self.bin] = billed_so_far(e)
+                self.bin += 1
+
+    cdef int note_hold(self, i64 until_us) except -1:
+        cdef const Engine* e = &self.replayer.engine
+        cdef i32 own = self.waiter(self.followed), blocked = own, ahead
+        while why_waiting(e, request_at(e, blocked)) == WAITER_AHEAD and (ahead := waiter_ahead(e, blocked)) != NONE:
+            blocked = ahead
+        cause = request_at(e, own).outcome.pool, blocked == own, <int>why_waiting(e, request_at(e, blocked))
+        if cause not in self.holds:
+            self.holds[cause] = {
+                "since_us": e.now_us,
+                "held_us": 0,
+                "own": self.facts(own),
+                "blocked": self.facts(blocked),
+                "groups": self.groups_in(request_at(e, own).outcome.pool),
+            }
+        self.holds[cause]["held_us"] += until_us - e.now_us
+        return 0
+
+    cdef dict facts(self, i32 index):
+        cdef const state.Request* request = request_at(&self.replayer.engine, index)
+        return holding(self.replayer, index) | {
+            "row": self.row_of(index),
+            "reason": REASONS[<int>why_waiting(&self.replayer.engine, request)],
+            "pool_name": self.replayer._tables.pool_names[request.outcome.pool],
+        }
+
+    cdef dict groups_in(self, i32 pool):
+        cdef const Engine* e = &self.replayer.engine
+        cdef i32 code = pool_at(e, pool).spec.group
+        found = {}
+        while code != NONE:
+            found[code] = group_at(e, code).use
+            code = group_at(e, code).spec.next
+        return found

@@ -1,0 +1,255 @@
+"""The formats of a log. Each is loaded as `logged`, which has a row for each record that is not empty:
+
+row     its number, from 0
+fault   what is wrong with the record as a whole, or null
+c0...   the cells that were asked for, by their position in the header
+"""
+
+import csv
+import gzip
+import re
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from forebay.errors import InputError
+from forebay.whatif.logs.arrow import duration_units
+from forebay.whatif.logs.columns import Header
+from forebay.whatif.logs.dialects import SWF_COLUMNS
+from forebay.whatif.sql import Database, literal, one_file
+
+MAX_LINE_BYTES = 1 << 23
+MAX_COLUMNS = 10_000
+MAX_TITLE_LINES = 100
+SEPARATORS = ",;\t|"
+SPARE_CELLS = 8  # so that a row with too many can be skipped
+UNUSED = "\x01"  # a separator, or a null, that no log has
+LAST_ROW = "\x01end"  # is missed if a quote swallows the rest of the file
+INK = r"[^\s\pZ]"
+READ_OPTIONS = (
+    f"auto_detect = false, header = false, hive_partitioning = false, new_line = '\\n', "
+    f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES}"
+)
+
+
+class Source(ABC):
+    header: Header
+    separator = ""
+    title_lines = 0
+    wall_offset = 0.0
+    has_faults = True
+
+    def __init__(self, db: Database, path: Path) -> None:
+        self.db, self.path = db, path
+        self.types: dict[int, str] = {}  # of the cells that are not text
+        self.units: dict[int, str] = {}
+
+    @abstractmethod
+    def load(self, positions: Iterable[int]) -> None: ...
+
+    @abstractmethod
+    def place(self, row: int) -> str:
+        """Where a person finds a row."""
+
+    def _keep(self, select: str) -> None:
+        self.db.run(f"CREATE TABLE records AS {select}")
+        self.db.run("CREATE VIEW logged AS SELECT rowid AS row, * FROM records")
+
+
+def open_source(db: Database, path: Path, is_header: Callable[[Header], bool]) -> Source:
+    """By the ending of its name. Text is copied, unpacked and with plain line ends, for DuckDB to read."""
+    name = path.name.lower()
+    opener: Callable[..., IO[Any]] = gzip.open if name.endswith(".gz") else open
+    ending, copy = Path(name.removesuffix(".gz")).suffix, db.scratch / "log"
+    if ending in (".parquet", ".pq"):
+        with opener(path, "rb") as packed:
+            if opener is open:
+                return Parquet(db, path)
+            with copy.open("wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked)
+        return Parquet(db, copy)
+    with opener(path, "rt", encoding="utf-8-sig") as saved, copy.open("w", encoding="utf-8", newline="") as plain:
+        if ending not in (".swf", ".jsonl", ".ndjson", ".json"):
+            source = Delimited(db, copy, saved, is_header)
+            plain.writelines(source.first_lines)
+            shutil.copyfileobj(saved, plain)
+            plain.write(f"\n{LAST_ROW}\n")
+            return source
+        shutil.copyfileobj(saved, plain)
+    return Swf(db, copy) if ending == ".swf" else JsonLines(db, copy)
+
+
+class Parquet(Source):
+    has_faults = False
+
+    def __init__(self, db: Database, path: Path) -> None:
+        super().__init__(db, path)
+        described = db.run(f"DESCRIBE FROM read_parquet({one_file(path)}, hive_partitioning = false)")
+        self.header = Header([name for name, *_ in described])
+        self.types = {position: kind for position, (_, kind, *_) in enumerate(described)}
+        for (schema,) in db.run(f"SELECT value FROM parquet_kv_metadata({one_file(path)}) WHERE key = 'ARROW:schema'"):
+            units = duration_units(schema)
+            self.units = {position: units[name] for position, (name, *_) in enumerate(described) if name in units}
+
+    def load(self, positions: Iterable[int]) -> None:
+        names = ", ".join(f"c{position}" for position in self.types)
+        self.db.run(
+            f"CREATE VIEW logged AS SELECT *, NULL::VARCHAR AS fault FROM "
+            f"read_parquet({one_file(self.path)}, hive_partitioning = false, file_row_number = true) t({names}, row)"
+        )
+
+    def place(self, row: int) -> str:
+        return f"row {row}"
+
+
+class Delimited(Source):
+    """The header is the first line that has the columns needed, with whichever separator gives them."""
+
+    def __init__(self, db: Database, path: Path, saved: IO[str], is_header: Callable[[Header], bool]) -> None:
+        super().__init__(db, path)
+        lines: list[str] = []
+        likeliest = (0, 0, ",", Header([]))
+        while len(lines) <= MAX_TITLE_LINES and (line := saved.readline(MAX_LINE_BYTES)):
+            lines.append(line)
+            headers = {separator: _as_header(line, separator) for separator in SEPARATORS}
+            for separator, header in headers.items():
+                names = sum(bool(re.match(r"[^\W\d]", name)) for name in header.names)
+                if names > likeliest[0]:
+                    likeliest = (names, len(lines) - 1, separator, header)
+            if fitting := [separator for separator, header in headers.items() if is_header(header)]:
+                likeliest = (1, len(lines) - 1, fitting[0], headers[fitting[0]])
+                break
+        if not likeliest[0]:
+            raise InputError("it has no header of column names" if "".join(lines).strip() else "it is empty")
+        _, self.title_lines, self.separator, self.header = likeliest
+        self.first_lines = lines[self.title_lines + 1 :]
+        self._named = max(position for position, name in enumerate(self.header.names) if name) + 1
+
+    def load(self, positions: Iterable[int]) -> None:
+        width = len(self.header.names)
+        cells = [f"c{position}" for position in range(width + SPARE_CELLS)]
+        listed = ", ".join(cells)
+        rows = (
+            f"read_csv({one_file(self.path)}, {READ_OPTIONS}, delim = '{self.separator}', quote = '\"', escape = '\"', "
+            f"nullstr = '{UNUSED}', null_padding = true, parallel = false, columns = {dict.fromkeys(cells, 'VARCHAR')})"
+        )
+        fault = (
+            f"CASE WHEN c0 = '{LAST_ROW}' THEN c0 "
+            f"WHEN c{self._named - 1} IS NULL OR c{self._named} IS NOT NULL AND {self._has_extra(cells)} "
+            f"THEN 'it has ' || list_count([{listed}]) || ' cells, and the header has {self._named}' END"
+        )
+        is_filled = f"CASE WHEN c0 >= '!' AND c0 < '~' THEN true ELSE regexp_matches(concat({listed}), '{INK}') END"
+        kept = "".join(f", c{position}" for position in positions)
+        try:
+            self._keep(f"SELECT {fault} AS fault{kept} FROM {rows} WHERE {is_filled}")
+        except Exception:
+            self._refuse_quoting()
+            raise
+        if self.db.run(f"DELETE FROM records WHERE fault = '{LAST_ROW}'") == [(0,)]:
+            self._refuse_quoting()
+            raise InputError("a quote is never closed")
+
+    def _has_extra(self, cells: list[str]) -> str:
+        """Whether any cell beyond the last name has something in it."""
+        return f"regexp_matches(concat({', '.join(cells[self._named :])}), '{INK}')"
+
+    def place(self, row: int) -> str:
+        return f"line {next(islice(self._records(strict=False), row, None))[0]}"
+
+    def _refuse_quoting(self) -> None:
+        for line, count in self._records(strict=True):
+            if count > len(self.header.names) + SPARE_CELLS:
+                raise InputError(f"line {line}: it has {count} cells, and the header has {self._named}")
+
+    def _records(self, strict: bool) -> Iterator[tuple[int, int]]:
+        """The first line of each, and its number of cells. DuckDB does not count lines."""
+        limit, line = csv.field_size_limit(MAX_LINE_BYTES), self.title_lines + 2
+        try:
+            with self.path.open(encoding="utf-8", newline="") as file:
+                reader = csv.reader(file, delimiter=self.separator, skipinitialspace=True, strict=strict)
+                for cells in reader:
+                    if "".join(cells).strip():
+                        yield line, len(cells)
+                    line = self.title_lines + 2 + reader.line_num
+        except csv.Error as error:
+            raise InputError(f"line {line}: a quote is not closed, or a cell is too long ({error})") from None
+        finally:
+            csv.field_size_limit(limit)
+
+
+def _as_header(line: str, separator: str) -> Header:
+    try:
+        names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return Header([])
+    _check_width(len(names))
+    return Header(names)
+
+
+def _check_width(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(f"it has {count:,} columns, and may have at most {MAX_COLUMNS:,}")
+
+
+class Lines(Source):
+    """A format with one record on each line."""
+
+    def _lines(self) -> str:
+        options = f"{READ_OPTIONS}, delim = '{UNUSED}', quote = '', escape = '', columns = {{'text': 'VARCHAR'}}"
+        return f"(SELECT row_number() OVER () AS line, text FROM read_csv({one_file(self.path)}, {options}))"
+
+    def place(self, row: int) -> str:
+        return f"line {self.db.run('SELECT line FROM logged WHERE row = ?', row)[0][0]}"
+
+
+class JsonLines(Lines):
+    IS_OBJECT = "CASE WHEN json_valid(text) THEN json_type(text) = 'OBJECT' ELSE false END"
+
+    def __init__(self, db: Database, path: Path) -> None:
+        super().__init__(db, path)
+        keys = f"SELECT unnest(json_keys(text)) FROM {self._lines()} WHERE {self.IS_OBJECT}"
+        self._keys = [key for (key,) in db.run(f"SELECT DISTINCT * FROM ({keys}) ORDER BY ALL")]
+        if not self._keys:
+            raise InputError(
+                "no line of it is a JSON object; JSON Lines has one on each line, and no array around them"
+            )
+        _check_width(len(self._keys))
+        self.header = Header(self._keys)
+
+    def load(self, positions: Iterable[int]) -> None:
+        positions = list(positions)
+        keys = (self._keys[position].replace("~", "~0").replace("/", "~1") for position in positions)
+        paths = ", ".join(literal(f"/{key}") for key in keys)
+        found = f"SELECT line, CASE WHEN {self.IS_OBJECT} THEN json_extract_string(text, [{paths}]) END AS cells"
+        kept = "".join(f", cells[{number}] AS c{position}" for number, position in enumerate(positions, 1))
+        self._keep(
+            f"SELECT line, CASE WHEN cells IS NULL THEN 'it is not one JSON object' END AS fault{kept} "
+            f"FROM ({found} FROM {self._lines()} WHERE regexp_matches(text, '{INK}'))"
+        )
+
+
+class Swf(Lines):
+    """The Parallel Workloads Archive's Standard Workload Format, in which -1 is a missing value."""
+
+    def __init__(self, db: Database, path: Path) -> None:
+        super().__init__(db, path)
+        self.header = Header(SWF_COLUMNS)
+        start = r"nullif(regexp_extract(text, '(?i)^\s*;\s*UnixStartTime\s*:\s*(\d{1,11})\s*$', 1), '')::DOUBLE"
+        self.wall_offset = db.run(f"SELECT max({start}) FROM {self._lines()}")[0][0] or 0.0
+
+    def load(self, positions: Iterable[int]) -> None:
+        cells = [f"if(try_cast(cells[{at}] AS DOUBLE) = -1, NULL, cells[{at}])" for at in range(1, 19)]
+        requested, allocated, status = map(
+            SWF_COLUMNS.index, ("requested_processors", "allocated_processors", "status")
+        )
+        cells[requested] = f"coalesce({cells[requested]}, {cells[allocated]})"
+        fault = (
+            "CASE WHEN len(cells) != 18 THEN 'it has ' || len(cells) || ' fields, and the format has 18' "
+            f"WHEN {cells[status]} IN ('2', '3', '4') THEN 'its status marks a part of a job that has its own line' END"
+        )
+        kept = "".join(f", {cells[position]} AS c{position}" for position in positions)
+        found = rf"SELECT line, regexp_extract_all(text, '\S+') AS cells FROM {self._lines()}"
+        self._keep(rf"SELECT line, {fault} AS fault{kept} FROM ({found} WHERE regexp_matches(text, '^\s*[^\s;]'))")

@@ -1,0 +1,164 @@
+"""The fields of the rows in `picked`, as NumPy arrays."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forebay.errors import InputError
+from forebay.replaying.frames import Coded
+from forebay.replaying.numbers import RANGES
+from forebay.whatif.logs import spellings
+from forebay.whatif.logs.columns import UNITS, Column, kind_of
+from forebay.whatif.logs.sources import Source
+
+NULLS = ("", "\\N", "NULL")
+SERIAL_OF_1970 = 25569
+NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
+PLAIN_INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
+UNREADABLE = "'nan'::DOUBLE"
+# A cell of a column of numbers or dates, or null if it is missing. Most start with a digit.
+CELL = r"""
+CREATE MACRO cell(text) AS CASE
+    WHEN text >= '0' AND text < ':' THEN rtrim(text)
+    WHEN NOT regexp_full_match(text, '(?i)[\s\pZ]*(\\N|null|none|nan|nat|#?n/?a|-)?[\s\pZ]*') THEN trim(text)
+END"""
+
+
+def as_text(source: Source, position: int) -> str:
+    """A cell, where a whole number stands for its digits and a list or a map for its JSON."""
+    kind, cell = source.types.get(position, "VARCHAR"), f"c{position}"
+    if kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
+        return f"to_json({cell})::VARCHAR"
+    if kind in ("FLOAT", "DOUBLE") or kind.startswith("DECIMAL"):
+        return rf"regexp_replace(nullif({cell}::VARCHAR, 'nan'), '\.0*$', '')"
+    return f"{cell}::VARCHAR"
+
+
+class Values:
+    """A number is masked where it is missing, and NaN where it cannot be read. Times are in seconds."""
+
+    def __init__(self, source: Source, columns: Mapping[str, Column], decimal: str | None, order: str | None) -> None:
+        self._source, self._db = source, source.db
+        self._db.run(CELL)
+        numbers = {field: column for field, column in columns.items() if kind_of(field) in RANGES}
+        moments = {column.position for field, column in numbers.items() if kind_of(field) == "moment"}
+        spelt = {at for column in numbers.values() for _, at in column.terms if self._type(at) == "VARCHAR"}
+        spelt_dates = {at for at in spelt & moments if spellings.holds_dates(self._db, self._cell(at))}
+        self.dates = spelt_dates | {at for at in moments if self._type(at).startswith(("TIMESTAMP", "DATE"))}
+        self._order = order or spellings.find_date_order(self._db, [*map(self._cell, sorted(spelt_dates))])
+        cells = [*map(self._cell, sorted(spelt - spelt_dates))]
+        self._decimal = decimal or spellings.find_decimal(self._db, cells, source.separator == ";")
+        self.columns = {field: self._with_unit(column) for field, column in columns.items()}
+
+    def fetch(self, *more: str) -> dict[str, Any]:
+        """Each field, and the `more` expressions under their own text. Text that no row has is left out."""
+        selected, texts = {expression: expression for expression in more}, {}
+        for number, (field, column) in enumerate(self.columns.items()):
+            if kind_of(field) in RANGES:
+                selected[field] = self._number(field, column)
+                continue
+            text = as_text(self._source, column.position)
+            distinct = f"SELECT DISTINCT {text} FROM picked WHERE {text} IS NOT NULL ORDER BY ALL"
+            self._db.run(f"CREATE TYPE texts{number} AS ENUM ({distinct})")
+            values = [_clean(value) for (value,) in self._db.run(f"SELECT unnest(enum_range(NULL::texts{number}))")]
+            if any(values):
+                selected[field], texts[field] = f"coalesce(enum_code({text}::texts{number})::INTEGER, -1)", values
+        listed = ", ".join(f"{expression} AS f{number}" for number, expression in enumerate(selected.values()))
+        arrays = self._db.connection.execute(f"SELECT {listed} FROM picked").fetchnumpy().values()
+        found: dict[str, Any] = dict(zip(selected, arrays, strict=True))
+        return found | {field: Coded(found[field], values) for field, values in texts.items()}
+
+    def _type(self, position: int) -> str:
+        return self._source.types.get(position, "VARCHAR")
+
+    def _cell(self, position: int) -> str:
+        return f"cell(c{position})"
+
+    def _with_unit(self, column: Column) -> Column:
+        """What a type says of a unit counts for more than a name."""
+        if column.position in self.dates or self._type(column.position) == "INTERVAL":
+            return replace(column, unit=None)
+        return replace(column, unit=self._source.units.get(column.position, column.unit))
+
+    def _number(self, field: str, column: Column) -> str:
+        terms = [f"{sign} {self._term(field, position, column.unit)}" for sign, position in column.terms]
+        return " ".join(terms).removeprefix("+")
+
+    def _term(self, field: str, position: int, unit: str | None) -> str:
+        kind, cell, is_flag = self._type(position), f"c{position}", kind_of(field) == "flag"
+        if kind == "VARCHAR":
+            return self._spelt(kind_of(field), position, unit)
+        if position in self.dates:
+            is_local = self._db.run("SELECT current_setting('TimeZone') != 'UTC'")[0][0]
+            cell = cell if "ZONE" in kind else f"{cell}::TIMESTAMP" + ("::TIMESTAMPTZ" if is_local else "")
+            return f"(epoch_us({cell}) / 1e6)"
+        if kind == "INTERVAL" and kind_of(field) in ("duration", "timeout", "term"):
+            return f"epoch({cell})"
+        if kind in PLAIN_INTEGERS and kind_of(field) in ("count", "priority"):
+            return cell
+        if NUMERIC.fullmatch(kind) or (kind == "BOOLEAN" and is_flag) or kind == '"NULL"':
+            number = f"{cell}::DOUBLE" if field in ("arrival", "duration") else f"nullif({cell}::DOUBLE, {UNREADABLE})"
+            return _in_seconds(number, self._source.units.get(position, unit))
+        raise InputError(
+            f"the column {self._source.header.names[position]!r} holds {kind}, which cannot be the {field}"
+        )
+
+    def _spelt(self, kind: str, position: int, unit: str | None) -> str:
+        cell = self._cell(position)
+        if position in self.dates:
+            ways = [spellings.moment(cell, self._order)]
+        elif kind == "flag":
+            ways = [f"try_cast({cell} AS BOOLEAN)::INTEGER"]
+        else:
+            ways = [_in_seconds(spellings.number(cell, self._decimal), unit)]
+            ways += [spellings.clock(cell)] if kind in ("duration", "timeout", "term") else []
+        return f"CASE WHEN {cell} IS NOT NULL THEN coalesce({', '.join(ways)}, {UNREADABLE}) END"
+
+
+def _in_seconds(number: str, unit: str | None) -> str:
+    if unit == "serial":  # a spreadsheet's count of days, in local time and good to a millisecond
+        local = f"epoch_ms(try_cast(round(({number} - {SERIAL_OF_1970}) * 864e5) AS BIGINT))"
+        return f"(epoch_us(try({local}::TIMESTAMPTZ)) / 1e6)"
+    times, over = UNITS[unit or "s"]
+    return number if times == over else f"({number} * {times} / {over})"
+
+
+def _clean(text: str) -> str | None:
+    if text.startswith(" ") and re.fullmatch(r'\s*".*"\s*', text):  # quoted, in columns that are lined up with spaces
+        text = text.strip()[1:-1].replace('""', '"')
+    text = text.strip("\0").strip()
+    return None if text in NULLS else text
+
+
+def parse_nested(field: str, column: Coded) -> tuple[Coded, NDArray[np.bool_]]:
+    """Roles as tuples, or tags as dicts, from JSON; and the rows where that fails."""
+    values, bad = [], []
+    for code, text in enumerate(column.values):
+        try:
+            values.append(text and (_roles(text) if field == "roles" else _tags(text)))
+        except (ValueError, RecursionError):
+            values.append(None)
+            bad.append(code)
+    return Coded(column.codes, values), np.isin(column.codes, bad)
+
+
+def _roles(text: str) -> tuple[str | None, ...]:
+    return tuple(map(_scalar, json.loads(text))) if text.startswith("[") else (text,)
+
+
+def _tags(text: str) -> dict[str, str | None]:
+    tags = json.loads(text)
+    if not isinstance(tags, dict):
+        raise ValueError(text)
+    return {name: _scalar(value) for name, value in tags.items()}
+
+
+def _scalar(value: object) -> str | None:
+    if isinstance(value, list | dict):
+        raise ValueError(value)
+    return value if value is None or isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,195 @@
+"""The report's charts, as SVG in which names are plain text."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forebay.enums import Reason
+from forebay.errors import needing
+from forebay.replaying.printing import printable
+from forebay.whatif.watching import History, Measure
+from forebay.whatif.why import DATED
+
+with needing("matplotlib", "cli"):
+    import matplotlib.style
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
+
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195", "#8c8c8c"]
+COLOURS += ["#003f5c", "#bcbd22", "#8c564b", "#17becf"]
+INK, WIDTH = "#1f2933", 10
+STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "forebay",
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9aa5b1",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8ecef",
+    "legend.frameon": False,
+}
+WAIT_TICKS = {0.001: "1 ms", 0.01: "10 ms", 0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min"}
+WAIT_TICKS |= {3600: "1 h", 21_600: "6 h", 86_400: "1 day", 604_800: "1 week", 31_536_000: "1 year"}
+KINDS = {
+    "units": (Measure.UNITS_HELD, Measure.UNITS_WANTED, Measure.UNITS_OFFERED),
+    "slots": (Measure.SLOTS_HELD, Measure.SLOTS_WANTED, Measure.SLOTS_OFFERED),
+}
+Series = NDArray[np.float64]
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Whatever the user's own style is. The browser draws the text, so a glyph that matplotlib lacks does no harm."""
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+class Chart:
+    def __init__(self, height: float, unit: str) -> None:
+        self.figure = Figure(figsize=(WIDTH, height))
+        self.axes: Axes = self.figure.add_axes((0.085, 0.5 / height, 0.725, 1 - 0.62 / height))
+        self.axes.set_ylabel(unit)
+        self._keys: list[tuple[Artist, str]] = []
+
+    def key(self, artist: Artist, label: str) -> None:
+        self._keys.append((artist, _short(label)))
+
+    def svg(self) -> str:
+        if self._keys:
+            artists, labels = zip(*self._keys, strict=True)
+            legend = self.axes.legend(artists, ["."] * len(labels), loc="upper left", bbox_to_anchor=(1, 1))
+            for text, label in zip(legend.get_texts(), labels, strict=True):
+                text.set_text(label)  # given directly, one that starts with an underscore may be left out
+        file = io.StringIO()
+        self.figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        return "<svg" + file.getvalue().partition("<svg")[2]
+
+
+class Timeline(Chart):
+    """Over dates if the log has them, else over the time since its start."""
+
+    def __init__(self, history: History, wall_offset: float, unit: str, height: float = 2.4) -> None:
+        super().__init__(height, unit)
+        seconds = history.edges + wall_offset
+        if DATED[0] < seconds[0] and seconds[-1] < DATED[1] and seconds[-1] - seconds[0] >= 5:
+            self.edges, locator = seconds / 86_400, AutoDateLocator(UTC)  # type: ignore[no-untyped-call]
+            self.axes.xaxis.set_major_locator(locator)
+            self.axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, UTC))  # type: ignore[no-untyped-call]
+            self.axes.set_xlabel("UTC")
+        else:
+            name, length = time_unit(seconds[-1] - seconds[0])
+            self.edges = (history.edges - history.edges[0]) / length
+            self.axes.set_xlabel(f"{name} since the first arrival")
+        self.axes.set_xlim(self.edges[0], self.edges[-1])
+        self.axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+
+    def area(self, values: Series, label: str, colour: str, alpha: float = 1) -> None:
+        self.key(self.axes.stairs(values, self.edges, fill=True, color=colour, alpha=alpha, linewidth=0), label)
+
+    def line(self, values: Series, label: str, colour: str) -> None:
+        self.key(self.axes.stairs(values, self.edges, baseline=None, color=colour, linewidth=1.2), label)
+
+    def counted(self) -> str:
+        self.axes.set_ylim(0, max(self.axes.get_ylim()[1], 1.05))
+        self.axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+        return self.svg()
+
+
+def time_unit(seconds: float) -> tuple[str, int]:
+    units = (("days", 86_400), ("hours", 3600), ("minutes", 60))
+    return next(((name, length) for name, length in units if seconds >= 3 * length), ("seconds", 1))
+
+
+def demand(history: History, wall_offset: float, pool: str) -> list[str]:
+    """A chart for each of units and slots that the pool limits; for units if it limits neither."""
+    means, peaks, charts = history.means[pool], history.peaks[pool], []
+    for unit in [unit for unit, (_, _, offered) in KINDS.items() if peaks[offered].any()] or ["units"]:
+        held, wanted, offered = KINDS[unit]
+        chart = Timeline(history, wall_offset, unit)
+        chart.area(peaks[wanted], "demand, peak", COLOURS[4], 0.35)
+        chart.area(means[wanted], "waiting, mean", COLOURS[1])
+        chart.area(means[held], "running, mean", COLOURS[0])
+        if (capacity := peaks[offered]).any():
+            chart.line(means[offered], "capacity, mean", INK)
+            if peaks[wanted].max() > 10 * capacity.max():
+                chart.axes.set_ylim(0, 4 * capacity.max())
+                chart.axes.set_ylabel(f"{unit} (demand reaches {peaks[wanted].max():,.0f})", fontsize=8.5)
+        charts.append(chart.counted())
+    return charts
+
+
+def by_pool(history: History, wall_offset: float, pools: Sequence[str], measure: Measure, unit: str) -> str:
+    chart = Timeline(history, wall_offset, unit)
+    for pool, colour in zip(pools, COLOURS, strict=False):
+        chart.area(history.peaks[pool][measure], f"{_short(pool, 16)}, peak", colour, 0.3)
+        chart.line(history.means[pool][measure], f"{_short(pool, 16)}, mean", colour)
+    return chart.counted()
+
+
+def spend(history: History, wall_offset: float) -> str:
+    chart = Timeline(history, wall_offset, "spend so far")
+    chart.axes.plot(chart.edges, [0, *history.spend], color=COLOURS[2])
+    chart.axes.fill_between(chart.edges, [0, *history.spend], color=COLOURS[2], alpha=0.15, linewidth=0)
+    chart.axes.set_ylim(0)
+    return chart.svg()
+
+
+def waits(replayed: Mapping[str, Series], logged: Mapping[str, Series]) -> str:
+    """The share of each group that waited longer than a time. Both axes are logarithmic, to show the tail."""
+    chart = Chart(3.4, "share that waited longer")
+    every = [*replayed.values(), *logged.values()]
+    longest = max(float(np.nanmax(seconds, initial=0)) for seconds in every)
+    times, least = np.geomspace(max(longest / 1e6, 1e-3), max(1.2 * longest, 1), 400), 0.01
+    for (name, seconds), colour in zip(replayed.items(), COLOURS, strict=False):
+        series = [(seconds, name, "-"), *([(logged[name], f"{_short(name, 14)}, logged", ":")] if logged else [])]
+        for values, label, dashes in series:
+            above, count = np.sort(values[values > 0]), max(int(np.count_nonzero(values >= 0)), 1)
+            shares = (len(above) - np.searchsorted(above, times, side="right")) / count
+            [line] = chart.axes.plot(times, shares.clip(1e-12), dashes, color=colour, drawstyle="steps-post")
+            chart.key(line, label)
+            least = min(least, max(1 / count, 1e-4))
+    axes = chart.axes
+    axes.set(xscale="log", yscale="log", xlim=(times[0], times[-1]), ylim=(least, 1.2), xlabel="wait")
+    ticks = {seconds: label for seconds, label in WAIT_TICKS.items() if times[0] <= seconds <= times[-1]}
+    axes.set_xticks(list(ticks), list(ticks.values()))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_minor_locator(NullLocator())
+    axes.axhline(0.05, color=INK, linewidth=0.6, linestyle="--")
+    axes.annotate("p95", (0.995, 0.055), xycoords=("axes fraction", "data"), ha="right")
+    return chart.svg()
+
+
+def reasons(waited: Mapping[str, Mapping[Reason, float]], order: Sequence[Reason]) -> str:
+    """Each group's waiting time as a bar of shares."""
+    height = max(0.9 + 0.4 * len(waited), 0.8 + 0.22 * len(order))
+    chart = Chart(height, "")
+    chart.axes.set_position((0.16, 0.5 / height, 0.65, 1 - 0.62 / height))
+    left: Any = np.zeros(len(waited))
+    for reason, colour in zip(order, COLOURS, strict=False):
+        shares = np.array([seconds.get(reason, 0) / sum(seconds.values()) for seconds in waited.values()])
+        chart.key(chart.axes.barh(range(len(waited)), shares, 0.6, left, color=colour)[0], reason)
+        left = left + shares
+    chart.axes.set_yticks(range(len(waited)), [_short(name, 18) for name in waited])
+    chart.axes.set(xlim=(0, 1), ylim=(len(waited) - 0.5, -0.5), xlabel="share of the group's waiting time")
+    chart.axes.xaxis.set_major_formatter(PercentFormatter(1))
+    chart.axes.grid(False, axis="y")
+    return chart.svg()
+
+
+def _short(name: str, most: int = 22) -> str:
+    name = printable(name)
+    return name if len(name) <= most else f"{name[: most - 1]}…"

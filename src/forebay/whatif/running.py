@@ -1,0 +1,129 @@
+"""One policy on one log: the summary, the log's own waits beside it, and each request's outcome."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from forebay.policy import Policy
+from forebay.replaying import Result, Summary
+from forebay.replaying.printing import format_table, number
+from forebay.replaying.summary import rows_by_name, wait_figures
+from forebay.whatif.files import PathLike
+from forebay.whatif.progress import Progress, silent
+from forebay.whatif.rules import conditions
+from forebay.whatif.workload import Workload, as_workload
+from forebay.whatif.writing import Column, write_table
+
+WAITS = {"wait_mean": "mean", "wait_p50": "p50", "wait_p95": "p95", "wait_p99": "p99", "wait_max": "max"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """Prints as tables."""
+
+    policy: Policy
+    workload: Workload
+    parallel: float
+    result: Result
+
+    @cached_property
+    def summary(self) -> Summary:
+        return self.result.summary()
+
+    @cached_property
+    def logged_waits(self) -> dict[str, Any] | None:
+        """The waits that the log itself records: in `total`, and for `groups` as this policy forms them."""
+        if (waits := self.workload.logged_waits) is None:
+            return None
+
+        def figures(rows: Any) -> dict[str, Any]:
+            return {"requests": int(np.count_nonzero(~np.isnan(waits[rows]))), **wait_figures(waits[rows])}
+
+        return {
+            "total": figures(slice(None)),
+            "groups": {name: figures(rows) for name, rows in self.by_group().items()},
+        }
+
+    @property
+    def warnings(self) -> list[str]:
+        """About the log, and about rules that it seems meant for but misses."""
+        return [*self.workload.origin.warnings, *mismatches(self.policy, self.workload)]
+
+    def by_group(self) -> dict[str, Any]:
+        """An index of the rows of each group that has any."""
+        codes, names = self.result.coded("group")
+        return rows_by_name(codes, names or ())
+
+    def waits_beside(self) -> list[list[str]]:
+        """The cells of a table of logged and replayed waits; none if the log has no waits."""
+        if self.logged_waits is None:
+            return []
+        pairs = {"total": (self.logged_waits["total"], self.summary.total)}
+        for name, logged in self.logged_waits["groups"].items():
+            pairs[f"group {name}"] = logged, self.summary.groups[name]
+        cells = [["", "waits", "requests", *WAITS.values()]]
+        for label, (logged, replayed) in pairs.items():
+            cells.append([label, "logged", f"{logged['requests']:,}", *(number(logged[key]) for key in WAITS)])
+            cells.append(["", "replayed", f"{replayed.requests:,}", *(number(getattr(replayed, key)) for key in WAITS)])
+        return cells
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary's, with `log`, `logged_waits` and `warnings`."""
+        return self.summary.to_dict() | {
+            "log": self.workload.origin.to_dict(),
+            "logged_waits": self.logged_waits,
+            "warnings": self.warnings,
+        }
+
+    def __str__(self) -> str:
+        beside = [format_table(cells, left=2)] if (cells := self.waits_beside()) else []
+        return "\n\n".join([str(self.workload.origin), str(self.summary), *beside])
+
+
+def run(policy: Policy, log: Any, *, parallel: float = 0.0, progress: Progress = silent) -> Run:
+    """Replays a workload, or anything that `forebay.replay` takes."""
+    workload = as_workload(log)
+    return Run(policy, workload, parallel, workload.replay(policy, parallel=parallel, progress=progress))
+
+
+def write_outcomes(run: Run, path: PathLike) -> None:
+    """Writes a row for each request, in the log's order, as CSV or Parquet."""
+    workload = run.workload
+    columns: dict[str, Column] = {"row": (workload.rows, None), "arrival": (workload.arrivals_us / 1e6, None)}
+    columns |= {name: run.result.coded(name) for name in run.result}
+    if user := workload.log.texts.get("user"):
+        columns["user"] = user.codes.astype(np.int64) % len(user.values), user.values
+    if workload.logged_waits is not None:
+        columns["logged_wait"] = workload.logged_waits, None
+    write_table(path, columns, workload.files)
+
+
+def mismatches(policy: Policy, workload: Workload) -> Iterator[str]:
+    """What the rules and keys read that the log lacks, or spells another way."""
+    wanted: dict[str, set[str]] = defaultdict(
+        set, {group.per.key: set() for group in policy.groups.values() if group.per}
+    )
+    for rule in policy.rules:
+        for name, values in conditions(rule.match, policy.ignore_case).items():
+            wanted[name] |= values or set()
+    if missing := [name for name in wanted if workload.log.text(name) is None]:
+        yield f"the policy reads {', '.join(missing)}, which the log lacks; map it with --column {missing[0]}=NAME"
+    for name, known in wanted.items():
+        if known and (texts := workload.log.text(name)):
+            loosely = {_loose(value): value for value in sorted(known)}
+            for text in (each for value in texts.values if value for each in (value if name == "roles" else [value])):
+                if (text.casefold() if policy.ignore_case else text) not in known and _loose(text) in loosely:
+                    yield (
+                        f"the log's {name} {text!r} does not match the rules' {loosely[_loose(text)]!r}: "
+                        "text is compared exactly, or without case under ignore_case = true"
+                    )
+                    break
+
+
+def _loose(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().strip(" .")

@@ -1,0 +1,115 @@
+"""Tries many policies on one prepared log: here, on this machine's cores, or on a Dask cluster."""
+
+import signal
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from forebay.errors import InputError, PolicyError, needing
+from forebay.replaying import Result, replay
+from forebay.replaying.log import Log
+from forebay.whatif.progress import Progress
+from forebay.whatif.tuning.goals import Goal
+from forebay.whatif.tuning.grid import Grid
+
+TASK_SECONDS = 0.2
+START_SECONDS = 1.0  # less work than this is done before other processes would have started
+CONNECT_SECONDS = 10
+
+
+class Score(NamedTuple):
+    spend: float
+    offered_hours: float
+    measures: tuple[float | None, ...]  # one for each goal
+
+
+Outcome = Score | str  # or why the policy is not valid
+Outcomes = Iterator[dict[int, Outcome]]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """All that a worker needs."""
+
+    grid: Grid
+    goals: Sequence[Goal]
+    log: Log
+    wall_offset: float
+    parallel: float
+
+    def attempt(self, number: int) -> Outcome:
+        try:
+            policy = self.grid.policy(number)
+        except PolicyError as error:
+            return str(error)
+        return self.score(replay(policy, self.log, wall_offset=self.wall_offset, parallel=self.parallel))
+
+    def score(self, result: Result) -> Score:
+        """Sums are rounded, so that policies which differ only in the order of adding them up are tied."""
+        spend, hours = (
+            float(f"{sum:.10g}") for sum in (result._summariser.spend(), result._summariser.offered_hours())
+        )
+        return Score(spend, hours, tuple(goal.measure(result) for goal in self.goals))
+
+
+def attempt_all(experiment: Experiment, numbers: Sequence[int]) -> dict[int, Outcome]:
+    return {number: experiment.attempt(number) for number in numbers}
+
+
+def sweep(
+    experiment: Experiment, numbers: Sequence[int], jobs: int | None, scheduler: str | None, progress: Progress
+) -> dict[int, Outcome]:
+    """The first valid policy is tried here, and its time sizes the tasks. Where a policy is tried changes nothing."""
+    found: dict[int, Outcome] = {}
+    seconds = 0.0
+    for number in numbers:
+        progress("Trying policies", len(found), len(numbers))
+        began = time.perf_counter()
+        found[number] = outcome = experiment.attempt(number)
+        seconds = time.perf_counter() - began
+        if not isinstance(outcome, str):
+            break
+        if "unknown key" in outcome:
+            raise InputError(f"--vary: {outcome}")
+    rest, size = numbers[len(found) :], max(int(TASK_SECONDS / max(seconds, 1e-4)), 1)
+    tasks = [rest[first : first + size] for first in range(0, len(rest), size)]
+    if scheduler is not None:
+        done = _on_dask(experiment, tasks, scheduler)
+    elif jobs == 1 or (jobs is None and seconds * len(rest) < START_SECONDS):
+        done = (attempt_all(experiment, task) for task in tasks)
+    else:
+        done = _on_cores(experiment, tasks, jobs)
+    for outcomes in done:
+        found |= outcomes
+        progress("Trying policies", len(found), len(numbers))
+    return {number: found[number] for number in numbers}
+
+
+def _on_cores(experiment: Experiment, tasks: Sequence[Sequence[int]], jobs: int | None) -> Outcomes:
+    """In processes, since a short replay is mostly Python. They share the log's large arrays through a mapped file."""
+    with needing("joblib", "cli"):
+        from joblib import Parallel, delayed
+
+    deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}  # on Ctrl-C, joblib ends them
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(still being processed|but not used)")
+        with Parallel(jobs or -1, return_as="generator_unordered", batch_size=1, **deaf) as parallel:
+            yield from parallel(delayed(attempt_all)(experiment, task) for task in tasks)
+
+
+def _on_dask(experiment: Experiment, tasks: Sequence[Sequence[int]], address: str) -> Outcomes:
+    with needing("distributed", "dask"):
+        from distributed import Client, KilledWorker, as_completed
+
+    try:
+        with Client(address, timeout=CONNECT_SECONDS, set_as_default=False) as client:
+            if not client.nthreads():
+                raise InputError("it has no workers")
+            [shared] = client.scatter([experiment], broadcast=True, hash=False)
+            futures = [client.submit(attempt_all, shared, task, pure=False) for task in tasks]
+            for future in as_completed(futures, loop=client.loop):
+                yield future.result()
+    except (OSError, ValueError, ImportError, KilledWorker) as error:
+        raise InputError(f"Dask scheduler {address}: {error}") from error

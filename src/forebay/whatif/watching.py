@@ -1,0 +1,133 @@
+"""Replays a run once more under the kernel's watcher, for what its result does not keep."""
+
+from collections import Counter
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forebay import _kernel
+from forebay.bounds import US_PER_SECOND, microseconds
+from forebay.enums import Reason
+from forebay.replaying.batches import Encoder
+from forebay.replaying.result import empty_columns
+from forebay.replaying.run import is_eventful
+from forebay.tables import Layout
+from forebay.whatif.progress import Progress, silent
+from forebay.whatif.running import Run
+
+PROBES = 1 << 18
+LEAST_PROBES = 1 << 10  # for a group, however small its share of the waiting
+
+
+class Measure(IntEnum):
+    """Of a pool with its replicas. What is wanted is what is held and what waiters need."""
+
+    UNITS_HELD = 0
+    UNITS_WANTED = 1
+    UNITS_OFFERED = 2
+    SLOTS_HELD = 3
+    SLOTS_WANTED = 4
+    SLOTS_OFFERED = 5
+    QUEUE_LENGTH = 6
+    REPLICAS_UP = 7
+
+
+@dataclass(frozen=True)
+class History:
+    """A run over time, in bins between `edges`, which are seconds."""
+
+    edges: NDArray[np.float64]
+    means: dict[str, NDArray[np.float64]]  # by pool, and then by measure and bin
+    peaks: dict[str, NDArray[np.float64]]
+    spend: NDArray[np.float64]  # billed by the end of each bin
+    waited: dict[str, dict[Reason, float]]  # seconds, by group and reason
+
+
+class Watch:
+    """Tell `watcher` what to look for, and then call `replay`."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self.layout, log = run, Layout(run.policy), run.workload.log
+        self.begin_us = log.arrival_us(0)
+        self.end_us = self.begin_us + microseconds(run.summary.span)
+        replayer = _kernel.Replayer(_kernel.Tables(self.layout))
+        offset_us, may_vary = microseconds(run.workload.wall_offset), is_eventful([run.policy], log, run.parallel)
+        replayer.begin(self.begin_us, offset_us, run.parallel, may_vary, empty_columns(log.count))
+        self.watcher = _kernel.Watcher(replayer, np.empty(log.count, np.int32))
+
+    def replay(self, progress: Progress) -> None:
+        log, done = self._run.workload.log, 0
+        encoder = Encoder(log, self.layout)
+        for rows in log.batches(0, log.count):
+            self.watcher.run(batch := encoder.batch(rows))
+            done += len(batch.arrival_us)
+            progress("Watching the replay", done, log.count)
+        self.watcher.finish(self.end_us)
+
+
+def history(run: Run, pools: list[str], groups: list[str], bins: int, progress: Progress = silent) -> History:
+    """The timeline of some pools, and why some groups waited."""
+    watch = Watch(run)
+    steps = np.linspace(0, watch.end_us - watch.begin_us, bins + 1)[:-1].astype(np.int64)
+    edges_us = np.append(np.unique(watch.begin_us + steps), watch.end_us + 1)
+    sums, peaks = np.zeros((2, len(edges_us) - 1, len(pools), len(Measure)))
+    spend, codes = np.zeros(len(edges_us) - 1), np.array([watch.layout.pool_codes[name] for name in pools], np.int32)
+    watch.watcher.chart(codes, edges_us[1:], sums, peaks, spend)
+    probes = Probes(run, groups, watch.end_us)
+    watch.watcher.probe(probes.times_us, probes.rows, probes.reasons)
+    watch.replay(progress)
+    means = sums / np.diff(edges_us)[:, None, None]
+    return History(
+        edges=edges_us / US_PER_SECOND,
+        means={name: means[:, at].T for at, name in enumerate(pools)},
+        peaks={name: peaks[:, at].T for at, name in enumerate(pools)},
+        spend=spend,
+        waited=probes.waited(),
+    )
+
+
+class Probes:
+    """Moments at which to ask a waiter for its reason, spread evenly over all the time that a group waited.
+
+    Each waiter has a reason of its own, which any event may change. Asking them all after each would take the square
+    of a queue's length.
+    """
+
+    def __init__(self, run: Run, groups: list[str], end_us: int) -> None:
+        by_group, random = run.by_group(), np.random.default_rng(0)
+        waits = {name: _waits(run, np.arange(len(run.result))[by_group[name]], end_us) for name in groups}
+        self._totals_us = {name: float(lengths.sum(dtype=float)) for name, (_, _, lengths) in waits.items()}
+        parts = [np.zeros((3, 0), np.int64)]
+        for number, (name, (rows, begins, lengths)) in enumerate(waits.items()):
+            if total := self._totals_us[name]:
+                count = max(int(PROBES * total / sum(self._totals_us.values())), LEAST_PROBES)
+                points, ends = (np.arange(count) + random.random(count)) * (total / count), lengths.cumsum(dtype=float)
+                at = np.searchsorted(ends[:-1], points, side="right")
+                into = (points - (ends[at] - lengths[at])).astype(np.int64).clip(0, lengths[at] - 1)
+                parts.append(np.stack([begins[at] + into, rows[at], np.full(count, number)]))
+        probes = np.concatenate(parts, axis=1)
+        self.times_us, self.rows, self._groups = probes.take(np.argsort(probes[0], kind="stable"), axis=1)
+        self.reasons = np.zeros(len(self.rows), np.uint8)
+
+    def waited(self) -> dict[str, dict[Reason, float]]:
+        found, reasons = {}, list(Reason)
+        for number, (name, total_us) in enumerate(self._totals_us.items()):
+            counts = Counter(self.reasons[(self._groups == number) & (self.reasons > 0)].tolist())
+            each = total_us / US_PER_SECOND / max(counts.total(), 1)
+            found[name] = {reasons[code - 1]: count * each for code, count in counts.most_common()}
+        return found
+
+
+def _waits(run: Run, rows: NDArray[np.int64], end_us: int) -> tuple[NDArray[Any], ...]:
+    """The row, beginning and length of each wait. A row that was rerun has two, and one that never ran has one too."""
+    rows = rows[run.result["wait"][rows] != 0]
+    first, lost, start, end = (run.result[name][rows] for name in ("first_wait", "lost", "start", "end"))
+    left = np.where(np.isnan(start), np.nan_to_num(end, nan=end_us / US_PER_SECOND), start)
+    first_us, lost_us, left_us = (np.rint(seconds * US_PER_SECOND).astype(np.int64) for seconds in (first, lost, left))
+    arrivals_us = run.workload.log.numbers["arrival"].encode(rows)
+    again_us = arrivals_us + first_us + lost_us
+    lengths = np.concatenate([first_us, left_us - again_us])
+    return tuple(each[lengths > 0] for each in (np.tile(rows, 2), np.concatenate([arrivals_us, again_us]), lengths))

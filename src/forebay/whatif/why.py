@@ -1,0 +1,133 @@
+"""What held one request of a replay."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from math import isnan
+from typing import Any
+
+from forebay.bounds import US_PER_SECOND
+from forebay.enums import Reason
+from forebay.explain import cause_of, scaling_note
+from forebay.policy.schema import ATTRIBUTES
+from forebay.replaying.printing import printable
+from forebay.whatif.progress import Progress, silent
+from forebay.whatif.running import Run
+from forebay.whatif.watching import Watch
+
+DATED = (1e8, 2.5e11)  # Unix times that are shown as dates: from 1973 until years have five digits
+ENDINGS = {
+    "too_large": "it would not fit even if the pool were empty",
+    "queue_full": "the queue was at its limit (max_queued or max_queued_units)",
+    "over_budget": "the pool's budget was spent",
+    "queue_timeout": "it reached its queue_timeout",
+    "run_timeout": "it reached its run_timeout",
+    "pool_closed": "its pool closed",
+    "pool_busy": "its own pool was busy",
+    "out_of_memory": "it ran out of memory",
+}
+
+
+@dataclass(frozen=True)
+class Hold:
+    """One thing that held a request. `seconds` is the total, and the rest is as it stood `after` its arrival."""
+
+    pool: str
+    reason: Reason
+    seconds: float
+    after: float
+    text: str
+    setting: str | None
+    ahead: int | None  # the row that stopped the queue
+    running: dict[str, int]  # units, by the group that held them
+
+
+@dataclass(frozen=True)
+class Why:
+    """Prints as sentences."""
+
+    row: int
+    request: dict[str, str]
+    arrival: float
+    outcome: dict[str, Any]
+    holds: list[Hold]
+    wall_offset: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain data, fit for JSON."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        request = ", ".join(f"{name} {value!r}" for name, value in self.request.items())
+        arrival = self.arrival + self.wall_offset
+        is_dated = DATED[0] < arrival < DATED[1]
+        when = f"{datetime(1970, 1, 1) + timedelta(seconds=arrival)} UTC" if is_dated else _seconds(self.arrival)
+        lines = [f"Row {self.row} ({request}) arrived at {when}.", *self._fate()]
+        for hold in self.holds:
+            lines.append(
+                f"- {_seconds(hold.seconds)} in pool {hold.pool!r}, for {hold.reason}. "
+                f"At first, {_seconds(hold.after)} after it arrived, {printable(hold.text)}"
+            )
+            if hold.running:
+                held = ", ".join(f"{name!r} {units:,}" for name, units in list(hold.running.items())[:8])
+                lines.append(f"  Units held then, by group: {held}.")
+        return "\n".join(lines)
+
+    def _fate(self) -> list[str]:
+        outcome, waited = self.outcome, sum(hold.seconds for hold in self.holds)
+        place, lines = f"pool {outcome['pool']!r}", []
+        if outcome["route"] != "home":
+            cause = f", because {ENDINGS.get(moved, moved)}" if (moved := outcome["moved_because"]) else ""
+            lines.append(f"It came to {place} by the route {outcome['route']!r}{cause}.")
+        if outcome["lost"]:
+            lines.append(f"Its first attempt ran for {_seconds(outcome['lost'])}.")
+        if outcome["start"] is not None:
+            began = f"waited {_seconds(outcome['wait'])}, and ran" if self.holds else "did not wait, and ran"
+            ran = _seconds(outcome["end"] - outcome["start"])
+            lines.append(f"It {began} for {ran} in {place} with a grant of {outcome['granted']:,}.")
+        if outcome["state"] == "queued":
+            lines.append(f"It was still waiting in {place} when the replay ended, after {_seconds(waited)}.")
+        elif outcome["state"] != "finished":
+            cause = ENDINGS.get(outcome["reason"], outcome["reason"])
+            lines.append(f"It ended as {outcome['state']} ({outcome['reason']}) in {place}: {cause}.")
+        return lines
+
+
+def why(run: Run, row: int, *, progress: Progress = silent) -> Why:
+    """Follows a row, counted from 0, through the replay. Each cause is explained as `Scheduler.explain` would."""
+    workload, position = run.workload, run.workload.position(row)
+    watch, found = Watch(run), dict[Any, dict[str, Any]]()
+    watch.watcher.follow(position, found)
+    watch.replay(progress)
+    texts = {name: each.values[each.codes[position]] for name, each in workload.log.texts.items()}
+    arrival_us, holds = int(workload.arrivals_us[position]), []
+    for hold in found.values():
+        own, blocked, nodes = hold["own"], hold["blocked"], workload.log.texts.get("node")
+        blocked["asked_node"] = nodes and nodes.values[nodes.codes[blocked["row"]]]
+        cause, ahead = cause_of(watch.layout, blocked), int(workload.rows[blocked["row"]])
+        behind = "" if ahead == row else f"it was behind row {ahead}, which waited: "
+        units = {watch.layout.group_names[code]: use["units"] for code, use in hold["groups"].items() if use["running"]}
+        holds.append(
+            Hold(
+                pool=own["pool_name"],
+                reason=own["reason"],
+                seconds=hold["held_us"] / US_PER_SECOND,
+                after=(hold["since_us"] - arrival_us) / US_PER_SECOND,
+                text=f"{behind}{cause.text}.{scaling_note(watch.layout, own)}",
+                setting=cause.setting,
+                ahead=ahead if behind else None,
+                running=dict(sorted(units.items(), key=lambda pair: -pair[1])),
+            )
+        )
+    outcome = {name: _value(run, name, position) for name in run.result}
+    request = {name: texts[name] for name in ATTRIBUTES if texts.get(name)} | {"group": outcome["group"]}
+    return Why(row, request, arrival_us / US_PER_SECOND, outcome, holds, workload.wall_offset)
+
+
+def _value(run: Run, name: str, position: int) -> Any:
+    column, words = run.result.coded(name)
+    value = column[position].item()
+    return words[value] if words else None if isnan(value) else value
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:,.6f}".rstrip("0").rstrip(".") + " s"

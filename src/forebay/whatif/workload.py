@@ -1,0 +1,149 @@
+"""A log that is checked and sorted once, for any number of replays."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forebay.errors import InputError
+from forebay.policy import Policy
+from forebay.replaying import Result, replay
+from forebay.replaying.frames import Coded, columns_of, library
+from forebay.replaying.log import Log
+from forebay.replaying.printing import printable
+from forebay.whatif.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a workload was read. Prints as two lines."""
+
+    path: str | None = None
+    dialect: str | None = None
+    synthetic: bool = False
+    columns: Mapping[str, str] = field(default_factory=dict)
+    rows: int = 0
+    filtered: int = 0
+    skipped: int = 0
+    title_lines: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "warnings"}
+
+    def __str__(self) -> str:
+        counts = {
+            "left out by --where": self.filtered,
+            "skipped as invalid": self.skipped,
+            "lines above the header": self.title_lines,
+        }
+        kind = ", ".join(filter(None, [self.dialect, "synthetic" * self.synthetic]))
+        used = f"{self.rows - self.filtered - self.skipped:,} requests" + (f" ({kind})" if kind else "")
+        facts = "; ".join([used, *(f"{count:,} {what}" for what, count in counts.items() if count)])
+        columns = ", ".join(
+            printable(name if name == text else f"{name}={text}") for name, text in self.columns.items()
+        )
+        return f"Log: {printable(self.path or 'in memory')}: {facts}\nColumns: {columns}"
+
+
+class Workload:
+    """`log` is anything that `replay` takes. `rows` numbers its rows in the file that they were picked from."""
+
+    def __init__(
+        self,
+        log: Any,
+        *,
+        rows: NDArray[np.int64] | None = None,
+        logged_waits: NDArray[np.float64] | None = None,
+        wall_offset: float = 0.0,
+        origin: Origin | None = None,
+    ) -> None:
+        self.log, self._table = Log(log), log
+        if not self.log.count:
+            raise InputError("the log has no rows")
+        self._rows, self.logged_waits, self.wall_offset = rows, logged_waits, wall_offset
+        names = {name: name for name in (*self.log.numbers, *self.log.texts)}
+        self.origin = origin or Origin(columns=names, rows=self.log.count)
+
+    def __len__(self) -> int:
+        return self.log.count
+
+    @property
+    def rows(self) -> NDArray[np.int64]:
+        """The number of each row in its file, from 0."""
+        return np.arange(len(self)) if self._rows is None else self._rows
+
+    @property
+    def files(self) -> list[str]:
+        """What must not be overwritten."""
+        return [self.origin.path] if self.origin.path else []
+
+    @property
+    def arrivals_us(self) -> NDArray[np.int64]:
+        return self.log.numbers["arrival"].encode(slice(None))
+
+    def replay(self, policy: Policy, *, parallel: float = 0.0, progress: Progress = silent) -> Result:
+        """As `forebay.replay`."""
+
+        def tell(done: int) -> None:
+            progress("Replaying", done, len(self))
+
+        with self.renumbering():
+            return replay(policy, self.log, wall_offset=self.wall_offset, parallel=parallel, progress=tell)
+
+    def position(self, row: int) -> int:
+        """Where a row of the file is in this workload and its results."""
+        found = np.flatnonzero(self.rows == max(min(row, 2**62), -1))
+        if not len(found):
+            if 0 <= row < self.origin.rows:
+                raise InputError(f"row {row} was left out, by --where or --skip-invalid")
+            raise InputError(f"there is no row {row}; the log's rows count from 0 to {self.origin.rows - 1}")
+        return int(found[0])
+
+    def split(self, share: float) -> tuple[Self, Self | None]:
+        """The earlier requests, and the given share of later ones. Those that arrive together stay together."""
+        order = np.arange(len(self))[self.log.rows(0, len(self))]
+        if not share:
+            return self._part(order), None
+        arrivals = self.arrivals_us[order]
+        cut = int(np.searchsorted(arrivals, arrivals[min(round(len(self) * (1 - share)), len(self) - 1)]))
+        if not cut:
+            raise InputError("the log has too few different arrivals to hold some out; give --holdout 0")
+        return self._part(order[:cut]), self._part(order[cut:])
+
+    def _part(self, positions: NDArray[np.intp]) -> Self:
+        part = copy(self)
+        columns = {name: _taken(column, positions) for name, column in columns_of(self._table, "log").items()}
+        part.log, part._table, part._rows = Log(columns), columns, self.rows[positions]
+        part.logged_waits = None if self.logged_waits is None else self.logged_waits[positions]
+        return part
+
+    @contextmanager
+    def renumbering(self) -> Iterator[None]:
+        """For a replay of `log`, whose errors should give a row's number in the file."""
+        try:
+            yield
+        except InputError as error:
+            if not (found := re.match(r"column '(\w+)', row (\d+)(.*)", str(error), re.DOTALL)):
+                raise
+            name, position, rest = found.groups()
+            message = f"column {name!r}, row {self.rows[int(position)]}{rest}"
+            hinted = f"{self.origin.path}: {message} (--column {name}= ignores the column)"
+            raise InputError(hinted if self.files else message) from None
+
+
+def _taken(column: Any, positions: NDArray[np.intp]) -> Any:
+    if library(column) in ("pandas", "pyarrow"):
+        return column.take(positions)
+    if library(column) or isinstance(column, np.ndarray | Coded):
+        return column[positions]
+    return [column[position] for position in positions.tolist()]
+
+
+def as_workload(log: Any) -> Workload:
+    return log if isinstance(log, Workload) else Workload(log)
