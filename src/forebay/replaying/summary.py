@@ -156,22 +156,25 @@ class Summariser:
 
 def rows_by_name(codes: NDArray[np.int32], names: Sequence[str | None]) -> dict[str, Any]:
     """Two codes have one name where a group has taken that of a dropped pool."""
-    canonical = {name: code for code, name in enumerate(names)}
-    codes = np.array([canonical[name] for name in names], np.min_scalar_type(len(names)))[codes]
-    counts = np.bincount(codes, minlength=len(names))
-    if np.count_nonzero(counts) == 1:
-        return {str(names[int(counts.argmax())]): slice(None)}
-    parts = np.split(np.argsort(codes, kind="stable"), counts.cumsum()[:-1])
-    return {str(name): rows for name, rows in zip(names, parts, strict=True) if len(rows)}
+    if len(canonical := {name: code for code, name in enumerate(names)}) < len(names):
+        codes = np.array([canonical[name] for name in names])[codes]
+    codes = codes.astype(np.min_scalar_type(len(names)))
+    if len(counts := _tally(codes)) <= 1:
+        return {str(names[code]): slice(None) for code in counts}
+    parts = np.split(np.argsort(codes, kind="stable"), np.cumsum([*counts.values()])[:-1])
+    return {str(names[code]): rows for code, rows in zip(counts, parts, strict=True)}
+
+
+def _tally(codes: NDArray[Any]) -> dict[int, int]:
+    """How often each code occurs. A few passes that compare are quicker than one that counts."""
+    span = range(int(codes.min()), int(codes.max()) + 1) if len(codes) else range(0)
+    counts = [np.count_nonzero(codes == code) for code in span] if len(span) <= 8 else np.bincount(codes)[span[0] :]
+    return {code: int(count) for code, count in zip(span, counts, strict=True) if count}
 
 
 def _count(columns: Columns, words: Words, name: str, rows: Any) -> dict[str, int]:
-    found: dict[str, int] = {}
-    counts = np.bincount(columns[name][rows])
-    for code in np.flatnonzero(counts).tolist():
-        if (word := words[name][code]) is not None:
-            found[word] = int(counts[code])
-    return found
+    counts = _tally(columns[name][rows]).items()
+    return {word: count for code, count in counts if (word := words[name][code]) is not None}
 
 
 def percentiles(seconds: NDArray[np.float64], percents: Sequence[float]) -> list[float]:

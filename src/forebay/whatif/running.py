@@ -63,8 +63,8 @@ class Run:
         """The cells of a table of logged and replayed waits; none if the log has no waits."""
         if self.logged_waits is None:
             return []
-        pairs = {"total": (self.logged_waits["total"], self.summary.total)}
-        for name, logged in self.logged_waits["groups"].items():
+        pairs, groups = {"total": (self.logged_waits["total"], self.summary.total)}, self.logged_waits["groups"]
+        for name, logged in groups.items() if len(groups) > 1 else ():
             pairs[f"group {name}"] = logged, self.summary.groups[name]
         cells = [["", "waits", "requests", *WAITS.values()]]
         for label, (logged, replayed) in pairs.items():

@@ -139,7 +139,7 @@ class Delimited(Source):
         fault = (
             f"CASE WHEN c0 = '{LAST_ROW}' THEN c0 "
             f"WHEN c{self._named - 1} IS NULL OR c{self._named} IS NOT NULL AND {self._has_extra(cells)} "
-            f"THEN 'it has ' || list_count([{listed}]) || ' cells, and the header has {self._named}' END"
+            f"THEN 'the header has {self._named} cells, and this row has ' || list_count([{listed}]) END"
         )
         is_filled = f"CASE WHEN c0 >= '!' AND c0 < '~' THEN true ELSE regexp_matches(concat({listed}), '{INK}') END"
         kept = "".join(f", c{position}" for position in positions)
@@ -162,7 +162,7 @@ class Delimited(Source):
     def _refuse_quoting(self) -> None:
         for line, count in self._records(strict=True):
             if count > len(self.header.names) + SPARE_CELLS:
-                raise InputError(f"line {line}: it has {count} cells, and the header has {self._named}")
+                raise InputError(f"line {line}: the header has {self._named} cells, and this row has {count}")
 
     def _records(self, strict: bool) -> Iterator[tuple[int, int]]:
         """The first line of each, and its number of cells. DuckDB does not count lines."""
@@ -247,7 +247,7 @@ class Swf(Lines):
         )
         cells[requested] = f"coalesce({cells[requested]}, {cells[allocated]})"
         fault = (
-            "CASE WHEN len(cells) != 18 THEN 'it has ' || len(cells) || ' fields, and the format has 18' "
+            "CASE WHEN len(cells) != 18 THEN 'the format has 18 fields, and this line has ' || len(cells) "
             f"WHEN {cells[status]} IN ('2', '3', '4') THEN 'its status marks a part of a job that has its own line' END"
         )
         kept = "".join(f", {cells[position]} AS c{position}" for position in positions)

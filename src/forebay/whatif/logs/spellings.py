@@ -10,7 +10,7 @@ from forebay.whatif.sql import Database, literal
 
 DECIMALS = {"point": (".", ","), "comma": (",", ".")}  # the mark, and what may separate thousands
 DATE_ORDERS = {"dmy": "%d-%m-", "mdy": "%m-%d-", "ymd": None}
-SPACERS = " '’  "  # noqa: RUF001
+SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 
 ISO = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)?"
 DATE_AND_TIME = (

@@ -69,7 +69,7 @@ class Values:
             if any(values):
                 selected[field], texts[field] = f"coalesce(enum_code({text}::texts{number})::INTEGER, -1)", values
         listed = ", ".join(f"{expression} AS f{number}" for number, expression in enumerate(selected.values()))
-        arrays = self._db.connection.execute(f"SELECT {listed} FROM picked").fetchnumpy().values()
+        arrays = self._db.arrays(f"SELECT {listed} FROM picked")
         found: dict[str, Any] = dict(zip(selected, arrays, strict=True))
         return found | {field: Coded(found[field], values) for field, values in texts.items()}
 

@@ -42,6 +42,11 @@ STYLE = {
 }
 WAIT_TICKS = {0.001: "1 ms", 0.01: "10 ms", 0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min"}
 WAIT_TICKS |= {3600: "1 h", 21_600: "6 h", 86_400: "1 day", 604_800: "1 week", 31_536_000: "1 year"}
+DATE_FORMATS = {  # for ticks that are years, months, days, hours, minutes and seconds apart
+    "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"],
+    "zero_formats": ["%Y", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"],
+    "offset_formats": ["", "%Y", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d"],
+}
 KINDS = {
     "units": (Measure.UNITS_HELD, Measure.UNITS_WANTED, Measure.UNITS_OFFERED),
     "slots": (Measure.SLOTS_HELD, Measure.SLOTS_WANTED, Measure.SLOTS_OFFERED),
@@ -87,7 +92,8 @@ class Timeline(Chart):
         if DATED[0] < seconds[0] and seconds[-1] < DATED[1] and seconds[-1] - seconds[0] >= 5:
             self.edges, locator = seconds / 86_400, AutoDateLocator(UTC)  # type: ignore[no-untyped-call]
             self.axes.xaxis.set_major_locator(locator)
-            self.axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, UTC))  # type: ignore[no-untyped-call]
+            formatter = ConciseDateFormatter(locator, UTC, **DATE_FORMATS)  # type: ignore[no-untyped-call]
+            self.axes.xaxis.set_major_formatter(formatter)
             self.axes.set_xlabel("UTC")
         else:
             name, length = time_unit(seconds[-1] - seconds[0])

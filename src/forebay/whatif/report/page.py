@@ -123,10 +123,15 @@ def _charts(run: Run, progress: Progress) -> Iterator[str]:
 
 def _reasons(past: History, order: Sequence[Reason]) -> str:
     rows = [
-        [name, *(number(seconds.get(reason)) for reason in order), number(sum(seconds.values()))]
+        [name, *(_roughly(seconds.get(reason)) for reason in order), number(sum(seconds.values()))]
         for name, seconds in past.waited.items()
     ]
     return _table([["group", *order, "total"], *rows])
+
+
+def _roughly(seconds: float | None) -> str:
+    """A sample is good for three digits at most."""
+    return "-" if seconds is None else f"{float(f'{seconds:.3g}'):,.15g}"
 
 
 def _closing(run: Run) -> Iterator[str]:

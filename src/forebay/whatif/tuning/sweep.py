@@ -1,9 +1,11 @@
 """Tries many policies on one prepared log: here, on this machine's cores, or on a Dask cluster."""
 
 import signal
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -92,11 +94,25 @@ def _on_cores(experiment: Experiment, tasks: Sequence[Sequence[int]], jobs: int 
     with needing("joblib", "cli"):
         from joblib import Parallel, delayed
 
-    deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}  # on Ctrl-C, joblib ends them
-    with warnings.catch_warnings():
+    parallel = Parallel(jobs or -1, return_as="generator_unordered", batch_size=1)
+    with warnings.catch_warnings(), parallel:
         warnings.filterwarnings("ignore", ".*(still being processed|but not used)")
-        with Parallel(jobs or -1, return_as="generator_unordered", batch_size=1, **deaf) as parallel:
-            yield from parallel(delayed(attempt_all)(experiment, task) for task in tasks)
+        with _ignoring_ctrl_c():
+            done = parallel(delayed(attempt_all)(experiment, task) for task in tasks)
+        yield from done
+
+
+@contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    """Processes that start meanwhile inherit that. So Ctrl-C reaches only this one, and joblib ends them quietly."""
+    if threading.current_thread() is not threading.main_thread() or not signal.getsignal(signal.SIGINT):
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _on_dask(experiment: Experiment, tasks: Sequence[Sequence[int]], address: str) -> Outcomes:
