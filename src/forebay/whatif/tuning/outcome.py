@@ -1,6 +1,6 @@
 """What a tuning found, as data and as text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, isfinite
 from typing import Any
 
@@ -75,24 +75,27 @@ class Tuning:
         picks = set(np.linspace(0, len(self.frontier) - 1, MOST_SHOWN).round().tolist())
         shown = [trial for at, trial in enumerate(self.frontier) if at in picks or trial is self.best]
         goals = [goal for goal in self.goals if goal.what != UNFINISHED or _any_above_zero(shown, goal)]
-        names = ["spend" if is_priced else "offered hours", *(goal.name for goal in goals), "goals"]
+        cost = "spend" if is_priced else "offered hours"
+        groups = ["", *(goal.group or "" for goal in goals), ""]
+        names = [cost, *(replace(goal, group=None).name for goal in goals), "goals"]
 
         def cells(figures: Figures) -> list[str]:
             measures = (number(figures.measures[goal.name]) + "%" * (goal.what == UNFINISHED) for goal in goals)
-            cost = figures.spend if is_priced else figures.offered_hours
-            return [number(cost), *measures, "met" if figures.meets_goals else "missed"]
+            amount = figures.spend if is_priced else figures.offered_hours
+            return [number(amount), *measures, "met" if figures.meets_goals else "missed"]
 
-        keys = _short_names(list(shown[0].values))
-        rows = [["", *keys, "|", *names, *["|", *names] * bool(self.requests[1])]]
-        if self.requests[1]:
-            gap = [""] * (len(names) - 1)
-            rows.insert(0, ["", *[""] * len(keys), "|", "earlier", *gap, "|", "later", *gap])
-        for trial in shown:
-            later = ["|", *cells(trial.later)] if trial.later else []
-            mark = "*" if trial is self.best else ""
-            rows.append([mark, *map(_text, trial.values.values()), "|", *cells(trial.earlier), *later])
+        def table(keys: list[str], rows: list[list[str]]) -> str:
+            marks = [f"{at}{' *' * (trial is self.best)}" for at, trial in enumerate(shown, 1)]
+            head = [["", *[""] * len(keys), *groups]] * any(groups) + [["", *keys, *names]]
+            return format_table([*head, *([mark, *row] for mark, row in zip(marks, rows, strict=True))])
+
         thinned = f" ({len(shown)} of its {len(self.frontier)} points)" if len(shown) < len(self.frontier) else ""
-        return f"Frontier of {names[0]} against {printable(names[1])}{thinned}:\n{format_table(rows)}"
+        earlier = [[*map(_text, trial.values.values()), *cells(trial.earlier)] for trial in shown]
+        text = f"Frontier of {cost} against {printable(goals[0].name)}{thinned}:\n"
+        text += table(_short_names(list(shown[0].values)), earlier)
+        if later := [cells(trial.later) for trial in shown if trial.later]:
+            text += f"\n\nThe same policies on the later part:\n{table([], later)}"
+        return text
 
     def _verdict(self) -> str:
         if self.best is None:
@@ -101,13 +104,13 @@ class Tuning:
             }
             missed = [f"the least {goal.name} is {value:g}" for goal, value in least.items() if not goal.is_met(value)]
             return printable(f"No policy meets the goals: {'; '.join(missed) or 'each is met, but never all at once'}.")
-        values = ", ".join(f"{key} = {_text(value)}" for key, value in self.best.values.items())
-        verdict = f"* The cheapest that meets the goals has {printable(values)}."
+        values = (f"    {printable(key)} = {printable(_text(value))}" for key, value in self.best.values.items())
+        verdict = "\n".join(["* The cheapest that meets the goals:", *values])
         if self.best.later is None:
             return verdict
         if self.best.later.meets_goals:
-            return f"{verdict}\n  It meets them on the later part too."
-        return f"{verdict}\n  It misses them on the later part: leave a margin, or tune on a longer log."
+            return f"{verdict}\nIt meets them on the later part too."
+        return f"{verdict}\nIt misses them on the later part: leave a margin, or tune on a longer log."
 
 
 def _any_above_zero(trials: list[Trial], goal: Goal) -> bool:
