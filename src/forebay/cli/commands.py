@@ -11,7 +11,6 @@ from forebay.cli import options
 from forebay.cli.terminal import progress_bar, say, show
 from forebay.policy import Policy
 from forebay.whatif.files import check_output, staged
-from forebay.whatif.tuning.grid import parse_value
 from forebay.whatif.tuning.search import plan
 from forebay.whatif.vendors import VENDORS
 from forebay.whatif.writing import table_format
@@ -47,8 +46,7 @@ def import_script(
     ] = None,
 ) -> None:
     """Turn a vendor's script into a policy."""
-    given = {name: parse_value(text) for name, text in options.single("--set", settings).items()}
-    policy, notices = whatif.import_script(vendor, script, given)
+    policy, notices = whatif.import_script(vendor, script, options.single("--set", settings))
     for notice in notices:
         say("note", notice)
     _deliver(policy, out, [script])

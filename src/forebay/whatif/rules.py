@@ -52,9 +52,9 @@ def idle_rules(policy: Policy) -> Iterator[tuple[int, list[int]]]:
         if hiders is not None:
             yield reach.number, sorted(hiders)
             continue
-        rarest = min(_terms(reach), key=lambda terms: max(uses[term] for term in terms), default=[])
+        rarest = sorted(_terms(reach), key=lambda terms: max(uses[term] for term in terms))[:1]
         for setting in reach.settings:
-            for term in rarest or [None]:
+            for term in rarest[0] if rarest else [None]:
                 posted[setting, term].append(reach)
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forebay.policy import Policy
 from forebay.replaying import Result, Summary
@@ -38,16 +39,7 @@ class Run:
     @cached_property
     def logged_waits(self) -> dict[str, Any] | None:
         """The waits that the log itself records: in `total`, and for `groups` as this policy forms them."""
-        if (waits := self.workload.logged_waits) is None:
-            return None
-
-        def figures(rows: Any) -> dict[str, Any]:
-            return {"requests": int(np.count_nonzero(~np.isnan(waits[rows]))), **wait_figures(waits[rows])}
-
-        return {
-            "total": figures(slice(None)),
-            "groups": {name: figures(rows) for name, rows in self.by_group().items()},
-        }
+        return None if (waits := self.workload.logged_waits) is None else self._by_group_and_total(waits)
 
     @property
     def warnings(self) -> list[str]:
@@ -63,14 +55,22 @@ class Run:
         """The cells of a table of logged and replayed waits; none if the log has no waits."""
         if self.logged_waits is None:
             return []
-        pairs, groups = {"total": (self.logged_waits["total"], self.summary.total)}, self.logged_waits["groups"]
-        for name, logged in groups.items() if len(groups) > 1 else ():
-            pairs[f"group {name}"] = logged, self.summary.groups[name]
+        logged, replayed = self.logged_waits, self._by_group_and_total(self.result["wait"])
+        pairs = {"total": (logged["total"], replayed["total"])}
+        if len(logged["groups"]) > 1:
+            pairs |= {f"group {name}": (each, replayed["groups"][name]) for name, each in logged["groups"].items()}
         cells = [["", "waits", "requests", *WAITS.values()]]
-        for label, (logged, replayed) in pairs.items():
-            cells.append([label, "logged", f"{logged['requests']:,}", *(number(logged[key]) for key in WAITS)])
-            cells.append(["", "replayed", f"{replayed.requests:,}", *(number(getattr(replayed, key)) for key in WAITS)])
+        for label, pair in pairs.items():
+            for title, figures in zip([(label, "logged"), ("", "replayed")], pair, strict=True):
+                cells.append([*title, f"{figures['requests']:,}", *(number(figures[key]) for key in WAITS)])
         return cells
+
+    def _by_group_and_total(self, waits: NDArray[np.float64]) -> dict[str, Any]:
+        def figures(rows: Any) -> dict[str, Any]:
+            return {"requests": int(np.count_nonzero(~np.isnan(some := waits[rows]))), **wait_figures(some)}
+
+        groups = {name: figures(rows) for name, rows in self.by_group().items()}
+        return {"total": figures(slice(None)), "groups": groups}
 
     def to_dict(self) -> dict[str, Any]:
         """The summary's, with `log`, `logged_waits` and `warnings`."""

@@ -60,12 +60,12 @@ class Why:
         request = ", ".join(f"{name} {value!r}" for name, value in self.request.items())
         arrival = self.arrival + self.wall_offset
         is_dated = DATED[0] < arrival < DATED[1]
-        when = f"{datetime(1970, 1, 1) + timedelta(seconds=arrival)} UTC" if is_dated else _seconds(self.arrival)
+        when = _date(arrival) if is_dated else _seconds(self.arrival)
         lines = [f"Row {self.row} ({request}) arrived at {when}.", *self._fate()]
         for hold in self.holds:
             lines.append(
-                f"- {_seconds(hold.seconds)} in pool {hold.pool!r}, for {hold.reason}. "
-                f"At first, {_seconds(hold.after)} after it arrived, {printable(hold.text)}"
+                f"- {_seconds(hold.seconds)} in pool {hold.pool!r}, for {hold.reason}.\n"
+                f"  At first, {_seconds(hold.after)} after it arrived, {printable(hold.text)}"
             )
             if hold.running:
                 held = ", ".join(f"{name!r} {units:,}" for name, units in list(hold.running.items())[:8])
@@ -127,6 +127,12 @@ def _value(run: Run, name: str, position: int) -> Any:
     column, words = run.result.coded(name)
     value = column[position].item()
     return words[value] if words else None if isnan(value) else value
+
+
+def _date(unix_time: float) -> str:
+    return (
+        f"{datetime(1970, 1, 1) + timedelta(seconds=unix_time):%Y-%m-%d %H:%M:%S.%f}".rstrip("0").rstrip(".") + " UTC"
+    )
 
 
 def _seconds(seconds: float) -> str:

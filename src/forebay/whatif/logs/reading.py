@@ -175,6 +175,9 @@ class Reader:
         found = []
         if "duration" in self._columns and fold(self._columns["duration"].name) in INCLUDE_WAITS:
             found.append(f"{self._columns['duration'].name} includes the waits that the queries had")
+        sample = np.rint(fields["arrival"][:1000] * 1e6).astype(np.int64)
+        if len(sample) > max(2 * len(np.unique(sample)), 20) and (step := np.gcd.reduce(np.diff(sample)) / 1e6) >= 60:
+            found.append(f"arrivals come in steps of {step:g} s; if they were rounded, replayed waits are too long")
         if (warehouses := fields.get("warehouse")) is not None:
             counts: dict[str, int] = {}
             for name, count in zip(warehouses.values, np.bincount(warehouses.codes + 1)[1:].tolist(), strict=False):
@@ -220,7 +223,7 @@ def _out_of_range(field: str, column: NDArray[Any]) -> list[Fault]:
         good &= (values == np.floor(values)) & (values <= 2**53)
     expected = limits.expected.replace(str(2**63 - 1), "2^53")
     if kind_of(field) == "moment":
-        expected = "a date and time from 1970 on, with no zone or a numeric one, or seconds up to 1e12"
+        expected = "a date from 1970 on, with its year in full and no zone or a numeric one, or seconds up to 1e12"
     if limits.times:
         expected += f" (for another unit, --column {field}=NAME:ms)"
     return [Fault(~good & ~np.ma.getmaskarray(column), field, expected)]

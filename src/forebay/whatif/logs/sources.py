@@ -7,13 +7,12 @@ c0...   the cells that were asked for, by their position in the header
 
 import csv
 import gzip
-import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from forebay.errors import InputError
 from forebay.whatif.logs.arrow import duration_units
@@ -105,26 +104,30 @@ class Parquet(Source):
         return f"row {row}"
 
 
+class Candidate(NamedTuple):
+    line: int
+    separator: str
+    header: Header
+
+
 class Delimited(Source):
     """The header is the first line that has the columns needed, with whichever separator gives them."""
 
     def __init__(self, db: Database, path: Path, saved: IO[str], is_header: Callable[[Header], bool]) -> None:
         super().__init__(db, path)
         lines: list[str] = []
-        likeliest = (0, 0, ",", Header([]))
+        passed: list[Candidate] = []
         while len(lines) <= MAX_TITLE_LINES and (line := saved.readline(MAX_LINE_BYTES)):
+            candidates = [Candidate(len(lines), separator, _as_header(line, separator)) for separator in SEPARATORS]
             lines.append(line)
-            headers = {separator: _as_header(line, separator) for separator in SEPARATORS}
-            for separator, header in headers.items():
-                names = sum(bool(re.match(r"[^\W\d]", name)) for name in header.names)
-                if names > likeliest[0]:
-                    likeliest = (names, len(lines) - 1, separator, header)
-            if fitting := [separator for separator, header in headers.items() if is_header(header)]:
-                likeliest = (1, len(lines) - 1, fitting[0], headers[fitting[0]])
+            if found := next((each for each in candidates if is_header(each.header)), None):
                 break
-        if not likeliest[0]:
+            passed += candidates
+        else:
+            found = _likeliest(passed)
+        if found is None:
             raise InputError("it has no header of column names" if "".join(lines).strip() else "it is empty")
-        _, self.title_lines, self.separator, self.header = likeliest
+        self.title_lines, self.separator, self.header = found
         self.first_lines = lines[self.title_lines + 1 :]
         self._named = max(position for position, name in enumerate(self.header.names) if name) + 1
 
@@ -178,6 +181,19 @@ class Delimited(Source):
             raise InputError(f"line {line}: a quote is not closed, or a cell is too long ({error})") from None
         finally:
             csv.field_size_limit(limit)
+
+
+def _likeliest(candidates: list[Candidate]) -> Candidate | None:
+    """Where no line will do, the one to complain of: the first that has several names and no number."""
+
+    def rank(candidate: Candidate) -> tuple[int, ...]:
+        count = sum(map(bool, candidate.header.names))
+        return -min(count, 3), candidate.line, -count
+
+    named = (each for each in candidates if any(each.header.names))
+    return min(
+        (each for each in named if not any(name[:1].isdigit() for name in each.header.names)), key=rank, default=None
+    )
 
 
 def _as_header(line: str, separator: str) -> Header:

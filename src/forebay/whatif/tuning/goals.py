@@ -50,7 +50,7 @@ class Goal:
             return 0.0 if self.but else None
         if self.what == UNFINISHED:
             states = result.coded("state")[0][rows]
-            return 100 * np.count_nonzero(states != list(State).index(State.FINISHED)) / len(states)
+            return 100 * int(np.count_nonzero(states != list(State).index(State.FINISHED))) / len(states)
         if self.what == "latency":
             seconds = (seconds + result["lost"][rows] + (result["end"][rows] - result["start"][rows])).round(6)
         found = percentiles(seconds, [float(self.statistic[1:]) if self.statistic[0] == "p" else 100])

@@ -1,0 +1,74 @@
+"""The command from Parquet to the summary against the `replay` call alone, and a sweep on one core and on two."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from workload import POLICY, standard_log
+
+import forebay
+from forebay import whatif
+from forebay.whatif.writing import write_table
+
+ROWS = 10_000_000
+EXAMPLE = forebay.Policy.load(Path(__file__).parents[1] / "examples" / "policy.toml")
+# A child's own count of its peak would start from its parent's.
+COMMAND = """
+import sys
+from forebay.cli import main
+status = main()
+print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0], file=sys.stderr)
+sys.exit(status)
+"""
+
+
+@pytest.fixture(scope="module", params=["standard", "generated"])
+def saved(request, divisor, tmp_path_factory):
+    """A name, a policy, a log in memory, and a folder with both as files."""
+    folder, rows = tmp_path_factory.mktemp(request.param), ROWS // divisor
+    if request.param == "standard":
+        policy, log = POLICY, standard_log(rows)
+        write_table(folder / "log.parquet", {name: (values, None) for name, values in log.items()})
+    else:
+        days = max(rows * 7 // 500_000, 1)
+        policy, log = EXAMPLE, whatif.generate(rows, days=days).log
+        whatif.write_synthetic(folder / "log.parquet", rows, days=days)
+    policy.save(folder / "policy.toml")
+    return f"the {request.param} workload from Parquet", policy, log, folder
+
+
+def test_replay_alone(saved, measure):
+    group, policy, log, _ = saved
+    count = len(forebay.replay(policy, log))
+    measure(group, "replay alone", lambda: forebay.replay(policy, log), count, 5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_the_whole_command(saved, measure, record_property):
+    group, policy, log, folder = saved
+
+    def command():
+        arguments = [sys.executable, "-c", COMMAND, "replay", "policy.toml", "log.parquet", "--json"]
+        return subprocess.run(arguments, cwd=folder, capture_output=True, text=True, check=True)
+
+    done, expected = command(), forebay.replay(policy, log).summary().to_dict()
+    assert json.loads(done.stdout)["total"] == expected["total"]
+    peak = int(done.stderr) * 1024
+    assert peak < 2e9
+    record_property(f"peak memory, {group}", f"{peak / 1e9:.2f} GB")
+    measure(group, "forebay replay, a new process", command, expected["total"]["requests"], 5)
+
+
+@pytest.mark.parametrize("jobs", [2, 1])
+@pytest.mark.parametrize(("rows", "policies"), [(25_000, 3000), (1_000_000, 100)])
+def test_sweep(rows, policies, jobs, divisor, measure):
+    """Only the first round starts the processes. The ratio of one core's time to two's is the speed-up."""
+    log, policies = whatif.generate(rows, days=max(rows // 70_000, 1)), max(policies // divisor, 3)
+
+    def sweep():
+        vary, goals = f"pools.main.capacity=64..{63 + policies}", ["dashboards.wait_p95<=2", "unfinished<=5%"]
+        assert len(whatif.tune(EXAMPLE, log, vary, goals, holdout=0, jobs=jobs).trials) == policies
+
+    measure(f"a sweep of {policies:,} policies over {rows:,} rows", f"{jobs} of the cores", sweep, rows * policies, 2)
