@@ -5,16 +5,17 @@ rules with that setting match all that it does. More attributes only ever match 
 the barest requests that a rule matches: one value for each of its conditions.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, product
+from itertools import product
 from math import prod
 
 from forebay.policy import Match, Policy, times
 from forebay.policy.schema import ATTRIBUTES, Settings
 
 MAX_REQUESTS = 10_000  # that are tried for one rule
+MAX_POSTINGS = 64
 Conditions = dict[str, frozenset[str] | None]  # the values that each attribute may have; None is any
 Term = tuple[str, str | None]
 
@@ -42,20 +43,36 @@ def conditions(match: Match, ignore_case: bool) -> Conditions:
     return found
 
 
+class Index:
+    """Rules, under each combination of values of as many of their conditions as keeps those few."""
+
+    def __init__(self) -> None:
+        self._rules: dict[tuple[str, tuple[Term, ...]], list[Reach]] = defaultdict(list)
+        self._names: dict[str, dict[tuple[str, ...], None]] = defaultdict(dict)  # of those conditions, by the first
+
+    def add(self, reach: Reach) -> None:
+        choices = sorted((terms for terms in _terms(reach) if terms[0][1] is not None), key=len)
+        while len(choices) > 1 and prod(map(len, choices)) > MAX_POSTINGS:
+            choices.pop()
+        if names := tuple(terms[0][0] for terms in choices):
+            self._names[names[0]][names] = None
+        for key in product(reach.settings, product(*choices)):
+            self._rules[key].append(reach)
+
+    def matching(self, setting: str, request: Mapping[str, str | None]) -> Iterator[Reach]:
+        for names in [(), *(names for first in request for names in self._names.get(first, ()))]:
+            posted = self._rules.get((setting, tuple((name, request.get(name)) for name in names)), ())
+            yield from (reach for reach in posted if reach.matches(request))
+
+
 def idle_rules(policy: Policy) -> Iterator[tuple[int, list[int]]]:
     """Each rule that decides nothing, with the earlier ones that hide it; none if it has no setting."""
-    reaches = [_reach(policy, number) for number in range(len(policy.rules))]
-    uses = Counter(term for reach in reaches for terms in _terms(reach) for term in terms)
-    posted: dict[tuple[str, Term | None], list[Reach]] = defaultdict(list)
-    for reach in reaches:
-        hiders = _hiders(reach, posted)
-        if hiders is not None:
-            yield reach.number, sorted(hiders)
-            continue
-        rarest = sorted(_terms(reach), key=lambda terms: max(uses[term] for term in terms))[:1]
-        for setting in reach.settings:
-            for term in rarest[0] if rarest else [None]:
-                posted[setting, term].append(reach)
+    earlier = Index()
+    for number in range(len(policy.rules)):
+        if (hiders := _hiders(reach := _reach(policy, number), earlier)) is None:
+            earlier.add(reach)
+        else:
+            yield number, sorted(hiders)
 
 
 def _reach(policy: Policy, number: int) -> Reach:
@@ -70,16 +87,15 @@ def _terms(reach: Reach) -> list[list[Term]]:
     return [[(name, value) for value in values or [None]] for name, values in reach.conditions.items()]
 
 
-def _hiders(reach: Reach, posted: Mapping[tuple[str, Term | None], list[Reach]]) -> set[int] | None:
+def _hiders(reach: Reach, index: Index) -> set[int] | None:
     choices = _terms(reach)
     if reach.settings and prod(map(len, choices)) > MAX_REQUESTS:
         return None
     hiders = set()
     for setting, terms in ((setting, terms) for setting in reach.settings for terms in product(*choices)):
         request, left = dict(terms), [(start, end) for start, end in reach.hours if start < end]
-        keys = [None, *terms, *((name, None) for name in request)]
-        for earlier in chain.from_iterable(posted.get((setting, key), ()) for key in keys):
-            if earlier.matches(request) and (rest := _without(left, earlier.hours)) != left:
+        for earlier in index.matching(setting, request):
+            if (rest := _without(left, earlier.hours)) != left:
                 hiders.add(earlier.number)
                 if not (left := rest):
                     break

@@ -24,8 +24,9 @@ UNREADABLE = "'nan'::DOUBLE"
 # A cell of a column of numbers or dates, or null if it is missing. Most start with a digit.
 CELL = r"""
 CREATE MACRO cell(text) AS CASE
-    WHEN text >= '0' AND text < ':' THEN rtrim(text)
-    WHEN NOT regexp_full_match(text, '(?i)[\s\pZ]*(\\N|null|none|nan|nat|#?n/?a|-)?[\s\pZ]*') THEN trim(text)
+    WHEN text >= '0' AND text < ':' AND NOT suffix(text, chr(9)) THEN rtrim(text)
+    WHEN NOT regexp_full_match(text, '(?i)[\s\pZ]*(\\N|null|none|nan|nat|#?n/?a|-)?[\s\pZ]*')
+    THEN regexp_replace(text, '^[\s\pZ]+|[\s\pZ]+$', '', 'g')
 END"""
 
 
@@ -50,6 +51,8 @@ class Values:
         spelt = {at for column in numbers.values() for _, at in column.terms if self._type(at) == "VARCHAR"}
         spelt_dates = {at for at in spelt & moments if spellings.holds_dates(self._db, self._cell(at))}
         self.dates = spelt_dates | {at for at in moments if self._type(at).startswith(("TIMESTAMP", "DATE"))}
+        if "end" in columns:
+            self._check_span(columns.get("start", columns["arrival"]), columns["end"])
         self._order = order or spellings.find_date_order(self._db, [*map(self._cell, sorted(spelt_dates))])
         cells = [*map(self._cell, sorted(spelt - spelt_dates))]
         self._decimal = decimal or spellings.find_decimal(self._db, cells, source.separator == ";")
@@ -72,6 +75,14 @@ class Values:
         arrays = self._db.arrays(f"SELECT {listed} FROM picked")
         found: dict[str, Any] = dict(zip(selected, arrays, strict=True))
         return found | {field: Coded(found[field], values) for field, values in texts.items()}
+
+    def _check_span(self, *ends: Column) -> None:
+        numbers = [column for column in ends if column.position not in self.dates]
+        if len(numbers) == 1 and numbers[0].unit is None:
+            raise InputError(
+                f"of {ends[0].name!r} and {ends[1].name!r}, one holds dates and one numbers; "
+                f"if {numbers[0].name!r} is Unix time, give its unit with --column"
+            )
 
     def _type(self, position: int) -> str:
         return self._source.types.get(position, "VARCHAR")

@@ -47,6 +47,7 @@ DATE_FORMATS = {  # for ticks that are years, months, days, hours, minutes and s
     "zero_formats": ["%Y", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"],
     "offset_formats": ["", "%Y", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d"],
 }
+MOST_DEMAND = 20  # times the capacity; a taller axis would flatten what runs
 KINDS = {
     "units": (Measure.UNITS_HELD, Measure.UNITS_WANTED, Measure.UNITS_OFFERED),
     "slots": (Measure.SLOTS_HELD, Measure.SLOTS_WANTED, Measure.SLOTS_OFFERED),
@@ -130,8 +131,8 @@ def demand(history: History, wall_offset: float, pool: str) -> list[str]:
         chart.area(means[held], "running, mean", COLOURS[0])
         if (capacity := peaks[offered]).any():
             chart.line(means[offered], "capacity, mean", INK)
-            if peaks[wanted].max() > 10 * capacity.max():
-                chart.axes.set_ylim(0, 4 * capacity.max())
+            if peaks[wanted].max() > MOST_DEMAND * capacity.max():
+                chart.axes.set_ylim(0, MOST_DEMAND * capacity.max())
                 chart.axes.set_ylabel(f"{unit} (demand reaches {peaks[wanted].max():,.0f})", fontsize=8.5)
         charts.append(chart.counted())
     return charts
