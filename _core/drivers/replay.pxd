@@ -374,7 +374,7 @@ cdef inline void attend(Replay* replay, i64 time_us) noexcept nogil:
         fire(replay.engine)
 
 
-cdef inline i32 submit_row(Replay* replay, const Rows* rows, i64 at) noexcept nogil:
+cdef inline void submit_row(Replay* replay, const Rows* rows, i64 at) noexcept nogil:
     cdef Engine* e = replay.engine
     cdef Ask ask
     cdef i32 home, index
@@ -387,7 +387,6 @@ cdef inline i32 submit_row(Replay* replay, const Rows* rows, i64 at) noexcept no
         run_job(replay, index)
     elif rarely(request_at(e, index).outcome.state != QUEUED):
         retire(replay, index)
-    return index
 
 
 cdef inline Status run(Replay* replay, const Rows* rows, i64* done, i64 limit_us, bint is_last) noexcept nogil:

@@ -106,6 +106,10 @@ cdef class Replayer(Driver):
                 status = loop.run(&self.replay, rows, &done, limit_us, is_last)
         return 0
 
+    cdef void read_events(self) noexcept:
+        # The one copy outside the loop. With more, the compiler stops inlining it there.
+        loop.read_events(&self.replay)
+
     def run(self, batch):
         """Submits rows, each after everything that is due by its arrival."""
         cdef loop.Rows rows = rows_of(batch)
@@ -145,7 +149,7 @@ cdef class Replayer(Driver):
             entry.home = loop.classify_row(&tables.c, &rows, at, &entry.ask, self.wall(request.outcome.submitted_us))
             loop.add_key(&tables.c, &rows, at, home_under(&tables.c, request, entry.home), &entry.ask)
         self.switch_to(tables, entries)
-        loop.read_events(&self.replay)
+        self.read_events()
 
     cdef Entries classified(self, const loop.Rows* rows):
         cdef Entries entries = Entries(rows.count)
@@ -178,4 +182,4 @@ cdef class Replayer(Driver):
             if request_at(&self.engine, index).outcome.started_us != NEVER:
                 loop.run_job(&self.replay, index)
         settle(&self.engine, entries.at, entries.count)
-        loop.read_events(&self.replay)
+        self.read_events()

@@ -4,7 +4,7 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 
-from base cimport ABSENT, NONE, i32, i64, u8
+from base cimport ABSENT, NONE, i32, i64, rarely, u8
 from codes cimport MOVED, QUEUED, WAITER_AHEAD
 from containers.tournament cimport tournament_settle
 from drivers cimport replay as loop
@@ -124,12 +124,13 @@ cdef class Watcher:
         cdef Engine* e = replay.engine
         cdef i64 at = 0, steps = 0, time_us
         cdef i32 index
-        while at < rows.count or loop.next_due(replay) <= limit_us:
+        while rarely(at < rows.count or loop.next_due(replay) <= limit_us):  # leaves the inlining to the plain loop
             enough_memory(replay.status != loop.NO_MEMORY and make_room(e) and loop.reserve_jobs(replay, 1))
             time_us = loop.next_due(replay)
             if at < rows.count and rows.arrival_us[at] < time_us:
                 self.look(rows.arrival_us[at])
-                index = loop.submit_row(replay, rows, at)
+                index = e.requests.size if e.requests.free == NONE else e.requests.free  # the record that it will take
+                loop.submit_row(replay, rows, at)
                 self.requests[loop.job_at(replay, index).row] = index
                 at += 1
             else:
@@ -138,7 +139,7 @@ cdef class Watcher:
                 for index in range(e.events.size):
                     if event_at(e, index).kind == MOVED:  # as a rerun is, which is a new request
                         self.requests[loop.job_at(replay, event_at(e, index).request).row] = event_at(e, index).request
-            loop.read_events(replay)
+            self.replayer.read_events()
             tournament_settle(&replay.running)
             steps += 1
             if steps % STEPS_BETWEEN_SIGNALS == 0:
