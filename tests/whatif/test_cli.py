@@ -99,8 +99,8 @@ def test_import_writes_the_profile_s_policy(forebay):
 
 def test_an_option_of_import_that_is_text_stays_text(forebay):
     Path("wlm.sql").write_text("")
-    printed = forebay("import hologres wlm.sql --set version=3.1 --set 'warehouses={ bi = 64 }'").out
-    assert Policy.from_toml(printed) == Hologres(version="3.1", warehouses={"bi": 64}).policy()
+    printed = forebay("import hologres wlm.sql --set version=3.1 --set 'warehouses={ bi = 16 }'").out
+    assert Policy.from_toml(printed) == Hologres(version="3.1", warehouses={"bi": 16}).policy()
 
 
 def test_tune_writes_the_cheapest_policy_or_says_that_there_is_none(forebay):
