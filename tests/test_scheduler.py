@@ -217,7 +217,7 @@ def test_the_latest_times_do_not_overflow():
     scheduler.wall_offset = 1e12
     ticket = scheduler.submit(1e12, lease=1e12)
     assert (ticket.state, ticket.started) == ("running", 1e12)
-    assert 1e12 < scheduler.next_deadline() <= 1e12 + 86_400
+    assert (scheduler.next_deadline(), scheduler.advance(1e12), ticket.state) == (None, [], "running")
 
 
 def test_a_grant_may_be_nothing():
