@@ -260,3 +260,16 @@ def test_cached_code_works_in_the_next_process(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     runs = [subprocess.check_output([sys.executable, "-W", "error", script], env=environment) for _ in range(2)]
     assert [run.split() for run in runs] == [[b"5", b"0"], [b"5", b"1"]]
+
+
+@numba.njit
+def read_after_ending(scheduler):
+    first, second = scheduler.submit(0.0, units=8), scheduler.submit(0.0, units=8)
+    scheduler.finish(first.ticket, 1.0)
+    before = scheduler.read(second.ticket).code
+    scheduler.finish(second.ticket, 2.0)
+    return before, scheduler.read(second.ticket).code
+
+
+def test_a_ticket_is_stale_once_the_host_has_ended_it_though_its_start_is_unread():
+    assert read_after_ending(CompiledScheduler(SIMPLE)) == (OK, STALE)

@@ -69,3 +69,14 @@ def test_labels_follow_the_policy_and_never_the_users():
 def test_another_source_is_refused():
     with pytest.raises(InputError, match="expected a Gate or a Scheduler"):
         Collector(Policy.from_toml(POLICY))
+
+
+def test_a_wait_that_equals_a_bound_is_in_that_bucket():
+    gate, clock = virtual(POLICY)
+    scrape, first = scraper(gate), gate.acquire(units=3)
+    second = gate.admit(units=3).then(ignore)
+    clock.now = 1
+    first.release()
+    second.release()
+    found = scrape()
+    assert [found["wait_seconds_bucket", GROUP, bound] for bound in ("0.25", "1.0")] == [1, 2]
