@@ -8,12 +8,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from model.dice import Dice
 from model.policies import random_policy
 
-from forebay import InputError, Policy, PolicyError, Scheduler
+from forebay import InputError, Policy, PolicyError, Scheduler, whatif
 from forebay._kernel import audit
 from forebay.profiles import Dws, Hologres, PolarDB, Synapse
 
@@ -75,6 +77,35 @@ def check_hint(text):
     return False
 
 
+def check_jobs(text):
+    """Each line that is neither empty nor a comment is replayed or counted as invalid, unless the file is refused."""
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "jobs.swf")).write_bytes(text.encode(errors="surrogateescape"))
+        try:
+            workload = whatif.read_log(path, skip_invalid=True)
+        except InputError:
+            return False
+    lines = [line.strip(" \t\f") for line in re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))]
+    jobs = sum(bool(line) and not line.startswith(";") for line in lines)
+    try:
+        run = whatif.run(Policy.from_toml("pools.main.capacity = 64"), workload)
+    except InputError as error:
+        assert "runs past" in str(error)
+        return False
+    assert len(run.result) + workload.origin.skipped == jobs
+    return True
+
+
+def job_examples():
+    def job(dice, number):
+        size, seconds = dice.choice([1, 4, 64, 128]), dice.randrange(5000)
+        fields = [number, 40 * number, dice.choice([-1, 0, 9]), seconds, size, -1, -1, dice.choice([-1, size])]
+        return " ".join(map(str, [*fields, 2 * seconds, -1, dice.choice([0, 1, 5]), *dice.choices([-1, 1, 7], k=7)]))
+
+    header = "; Version: 2.2\n; UnixStartTime: 749458803\n\n"
+    return [header * (jobs % 2) + "\n".join(job(Random(jobs + at), at) for at in range(jobs)) for jobs in range(1, 9)]
+
+
 def texts_in(*names, like):
     """The strings of some test files."""
     trees = [ast.parse((TESTS / name).read_text("utf-8")) for name in names]
@@ -91,4 +122,5 @@ TARGETS = {
     "policy": Target(check_policy, policy_examples),
     **{system.__name__.lower(): script_target(system) for system in (Dws, Hologres, PolarDB, Synapse)},
     "hints": Target(check_hint, partial(texts_in, "profiles/test_polardb.py", like=r"(PARALLEL|SET_VAR) ?\(")),
+    "swf": Target(check_jobs, job_examples),
 }
