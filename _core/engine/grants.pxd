@@ -1,4 +1,4 @@
-# Taking and freeing capacity. `count_grant` is the only place where units in use change.
+# Taking and freeing capacity. Units in use change only in `count_grant`, and in its short cuts in express.pxd.
 
 from base cimport NEVER, NONE, add_capped, i32, i64, rarely
 from codes cimport BACKFILL, NO_REASON, RUNNING, STARTED
