@@ -68,6 +68,7 @@ def test_batches_and_single_calls_share_their_requests():
     [
         (lambda s: s.submit_batch(9, {"units": [1, -1]}), "row 1, column units: expected a whole number"),
         (lambda s: s.submit_batch(9, {"group": ["etl", "elt"]}), "row 1, column group: unknown group 'elt'"),
+        (lambda s: s.submit_batch(9, {"lease": np.array([10**9], "m8[ns]")}), "column lease: expected a number"),
         (lambda s: s.submit_batch(9, {"usr": ["a"]}), "unknown column 'usr'; did you mean 'user'"),
         (lambda s: s.submit_batch(9, {"user": ["a"], "units": [1, 2]}), "has 2 rows"),
         (lambda s: s.submit_batch(9, [{"user": "a"}]), "expected a dict of columns"),

@@ -160,6 +160,12 @@ def test_typed_constructors_are_checked_too():
         Scheduler({"pools": {"a": {}}})
 
 
+@pytest.mark.parametrize("time", [np.timedelta64(10**9, "ns"), np.timedelta64(1, "M"), np.datetime64(1, "ns")])
+def test_a_numpy_time_is_not_taken_for_seconds(time):
+    with pytest.raises(PolicyError, match="queue_timeout: expected a number"):
+        Policy(pools={"a": Pool(queue_timeout=time)})
+
+
 def test_a_bad_file_is_named(tmp_path):
     path = tmp_path / "policy.toml"
     with pytest.raises(PolicyError, match=r"policy\.toml: No such file"):

@@ -319,3 +319,9 @@ def test_a_place_that_a_restored_replay_cannot_honour_is_refused(columns, messag
     policy = Policy.from_toml("pools = { p.nodes = { a = {}, b = {} }, q.nodes.z = {} }")
     with pytest.raises(InputError, match=message):
         replay(policy, {"arrival": [0, 9], "duration": [9, 9], **columns}, restore_at=5)
+
+
+@pytest.mark.parametrize("times", [np.array([1], "M8[ns]"), np.array([1], "m8[ns]"), [np.timedelta64(1, "ns")]])
+def test_a_time_is_not_taken_for_digits(times):
+    with pytest.raises(InputError, match="column 'user', row 0: expected text"):
+        replay(POLICY, {"arrival": [0], "duration": [1], "user": times})

@@ -1,5 +1,6 @@
 """PolarDB's documented decisions, through its own SQL and the kernel."""
 
+import numpy as np
 import pytest
 
 from forebay import InputError, Policy, PolicyError, Scheduler, replay
@@ -243,3 +244,9 @@ def test_invalid_statements_are_refused(sql, message):
     with pytest.raises(PolicyError, match=rf"^line 2: .*{message}"):
         polardb.execute("SET GLOBAL max_parallel_degree = 2; SET pq_max_queuing_time = 1;\n" + sql)
     assert (polardb.policy(), polardb.own_session.keywords()) == (PolarDB().policy(), {"context": "session1"})
+
+
+@pytest.mark.parametrize("unit", ["ns", "ms"])
+def test_a_numpy_time_is_not_taken_for_milliseconds(unit):
+    with pytest.raises(PolicyError, match="pq_max_queuing_time: expected"):
+        PolarDB().set("pq_max_queuing_time", np.timedelta64(200, unit))

@@ -120,7 +120,7 @@ def _value_reader(hint: Any, base: type, marks: list[Any]) -> Reader:
         expected += ", or inf"
 
     def read(value: Any, path: str) -> Any:
-        if isinstance(value, np.generic):
+        if isinstance(value, np.generic) and value.dtype.kind not in "mM":  # nanoseconds would pass for seconds
             value = value.item()
         if OR_INF in marks and isinstance(value, str | float) and value in ("inf", inf):
             return inf

@@ -9,6 +9,8 @@ from functools import partial
 from numbers import Rational, Real
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from forebay.errors import PolicyError, suggest
 from forebay.policy.data import SURROGATE
 
@@ -122,7 +124,7 @@ def with_defaults(values: Mapping[str, Any], settings: Mapping[str, Setting]) ->
 
 
 def _exact(value: object) -> Fraction | None:
-    if isinstance(value, bool):
+    if isinstance(value, bool | np.timedelta64):  # both count as whole numbers
         return None
     if isinstance(value, Rational):
         return Fraction(int(value.numerator), int(value.denominator))

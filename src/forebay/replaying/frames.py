@@ -79,7 +79,11 @@ def as_list(column: Any) -> Any:
         return column.to_pylist()
     if library(column) == "pandas":
         return column.astype(object).where(column.notna(), None).tolist()
-    return column.to_list() if library(column) else column.tolist() if isinstance(column, np.ndarray) else column
+    if not isinstance(column, np.ndarray):
+        return column.to_list() if library(column) else column
+    if column.dtype.kind in "mM":  # nanoseconds or months would become plain numbers, and pass for seconds
+        column = column.astype(f"{column.dtype.kind}8[us]")
+    return column.tolist()
 
 
 def present(column: Any) -> tuple[NDArray[Any] | Collection[Any], Mask | None]:

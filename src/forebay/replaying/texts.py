@@ -60,7 +60,7 @@ def one_text(value: Any) -> str:
     if isinstance(value, str):
         return str.__str__(value)
     is_whole = isinstance(value, Integral) or (isinstance(value, float) and abs(value) < 2**53 and value.is_integer())
-    if not is_whole or isinstance(value, bool) or abs(value) >= 2**128:
+    if not is_whole or isinstance(value, bool | np.timedelta64) or abs(value) >= 2**128:
         raise InputTypeError(f"expected text, got {type(value).__name__}")
     return str(int(value))
 
