@@ -78,6 +78,7 @@ def test_batches_and_single_calls_share_their_requests():
         (lambda s: s.cancel_batch(1, 9), "one value for each row"),
         (lambda s: s.fail_batch([1], 9, "bored"), "'out_of_memory' or None"),
         (lambda s: s.submit_batch(0, {})["colour"], "no column 'colour'"),
+        (lambda s: s.submit_batch(0, {})[["id", "state"]], "expected one column's name, got list"),
     ],
 )
 def test_a_bad_batch_changes_nothing(call, message):

@@ -225,6 +225,12 @@ def test_python_s_calls_take_turns_and_an_error_ends_a_turn():
     assert read(scheduler, 0).code == STALE
 
 
+@pytest.mark.parametrize("word", ["running", forebay.PoolState.CLOSED])
+def test_only_a_decision_s_words_have_codes(word):
+    with pytest.raises(InputError, match="expected a State, Reason, Route or EventKind"):
+        code(word)
+
+
 def test_a_bad_template_is_refused():
     scheduler = CompiledScheduler(SIMPLE)
     for keywords, message in [({"group": "etl"}, "unknown group"), ({"usr": "a"}, "'user'"), ({"data": 1}, "has none")]:

@@ -183,6 +183,8 @@ def test_sizes_past_the_limits_are_refused():
         Policy(pools={"a": Pool()}, rules=[Rule()] * 100_001)
     with pytest.raises(PolicyError, match="with their replicas"):
         Policy.from_dict({"pools": {str(name): {"scale": {"max_replicas": 256}} for name in range(400)}})
+    with pytest.raises(PolicyError, match=re.escape(f"above pools.a.capacity ({2**63 - 1})")):
+        Policy(pools={"a": Pool()}, groups=dict.fromkeys("gh", Group(pool="a", reserve=2**62)))
     with pytest.raises(PolicyError, match="64 MiB"):
         Policy.from_toml(" " * (2**26 + 1))
 

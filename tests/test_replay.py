@@ -325,3 +325,9 @@ def test_a_place_that_a_restored_replay_cannot_honour_is_refused(columns, messag
 def test_a_time_is_not_taken_for_digits(times):
     with pytest.raises(InputError, match="column 'user', row 0: expected text"):
         replay(POLICY, {"arrival": [0], "duration": [1], "user": times})
+
+
+@pytest.mark.parametrize("index", [0, slice(1), ["start", "end"], np.array([True])])
+def test_a_result_is_not_indexed_as_a_data_frame(index):
+    with pytest.raises(InputError, match="expected one column's name"):
+        replay(POLICY, {"arrival": [0], "duration": [1]})[index]

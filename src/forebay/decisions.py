@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from forebay._kernel import KEYWORDS
 from forebay.enums import EventKind, Reason, Route, State
-from forebay.errors import InputError, InputTypeError, suggest
+from forebay.errors import InputError, InputTypeError, check_column, suggest
 from forebay.replaying.frames import as_list, columns_of
 from forebay.replaying.numbers import Numbers
-from forebay.replaying.result import UnknownColumn
 from forebay.tables import Layout
 
 DECISION = np.dtype(  # `forebay_decision` in include/forebay.h
@@ -41,8 +40,7 @@ class Decisions:
         }
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        if name not in FIELDS:
-            raise UnknownColumn(f"decisions have no column {name!r}{suggest(name, FIELDS)}")
+        check_column(name, FIELDS)
         column: NDArray[Any] = self._rows[FIELDS[name]]
         if name not in self._words:
             return column

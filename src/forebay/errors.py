@@ -1,8 +1,8 @@
-"""Every error that forebay raises."""
+"""The errors that a caller may catch, and the messages that several modules share."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -26,6 +26,12 @@ class InputError(ForebayError, ValueError):
 
 class InputTypeError(InputError, TypeError):
     """An argument is unknown, missing or of the wrong type."""
+
+
+class UnknownColumn(InputError, KeyError):
+    """A replay's result, or a batch's decisions, has no column of that name."""
+
+    __str__ = InputError.__str__  # KeyError would quote the message
 
 
 class Rejected(ForebayError):
@@ -66,6 +72,14 @@ def needing(package: str, extra: str) -> Iterator[None]:
         raise MissingExtra(
             f'this needs {package}: pip install {package}, or ".[{extra}]" in a clone of forebay'
         ) from error
+
+
+def check_column(name: object, known: Collection[str]) -> None:
+    """For the index of a result or of decisions, which users of data frames take for more than it is."""
+    if not isinstance(name, str):
+        raise InputTypeError(f"expected one column's name, got {type(name).__name__}; dict(...) gives every column")
+    if name not in known:
+        raise UnknownColumn(f"there is no column {name!r}{suggest(name, known)}")
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

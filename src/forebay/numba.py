@@ -13,7 +13,7 @@ import numpy as np
 from forebay.compiled import CompiledScheduler
 from forebay.decisions import DECISION
 from forebay.enums import EventKind, Reason, Route, State
-from forebay.errors import needing
+from forebay.errors import InputTypeError, needing
 
 with needing("numba", "numba"):
     from llvmlite import ir
@@ -33,6 +33,8 @@ REQUEST_TYPES = (types.int32, types.int32, types.int64, types.float64, types.flo
 
 def code(word: State | Reason | Route | EventKind) -> int:
     """The number that stands for a word in a decision. Call it outside compiled code, and keep it in a global."""
+    if not isinstance(word, State | Reason | Route | EventKind):
+        raise InputTypeError(f"word: expected a State, Reason, Route or EventKind, such as State.RUNNING, got {word!r}")
     return list(type(word)).index(word) + isinstance(word, Reason)
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from itertools import pairwise
 
-from forebay.bounds import MAX_ENTRIES
+from forebay.bounds import MAX_COUNT, MAX_ENTRIES
 from forebay.errors import PolicyError, suggest
 from forebay.policy import times
 from forebay.policy.schema import ATTRIBUTES, Document, Group, Plan, Pool, Price, Rule, Settings
@@ -118,14 +118,14 @@ def _check_price(price: Price | None, path: str) -> None:
 
 def _check_reservations(name: str, pool: Pool, groups: Mapping[str, Group]) -> None:
     for reserve, limit in RESERVES:
-        total, most = 0, getattr(pool, limit)
+        total, most = 0, MAX_COUNT if getattr(pool, limit) is None else getattr(pool, limit)
         for group_name, group in groups.items():
             total += getattr(group, reserve)
             path = f"groups.{group_name}.{reserve}"
             if total and (pool.nodes or pool.order == "backfill"):
                 cause = "has nodes" if pool.nodes else "has the order 'backfill'"
                 raise PolicyError(f"{path}: pool {name!r} {cause}, and so takes no reservations")
-            if total > (2**63 - 1 if most is None else most):
+            if total > most:
                 raise PolicyError(f"{path}: the reservations come to {total}, above pools.{name}.{limit} ({most})")
 
 

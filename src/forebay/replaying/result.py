@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from forebay.bounds import US_PER_SECOND
 from forebay.enums import Reason, Route, State
-from forebay.errors import InputError, suggest
+from forebay.errors import check_column
 from forebay.replaying.log import Log
 from forebay.replaying.summary import Summariser, Summary
 from forebay.tables import Layout
@@ -29,12 +29,6 @@ COLUMNS = {
     "lost": np.float64,
     "first_wait": np.float64,
 }
-
-
-class UnknownColumn(InputError, KeyError):
-    """A result has no column of that name."""
-
-    __str__ = InputError.__str__  # KeyError would quote the message
 
 
 def empty_columns(count: int) -> dict[str, NDArray[Any]]:
@@ -75,8 +69,7 @@ class Result:
 
     def coded(self, name: str) -> tuple[NDArray[Any], Sequence[str | None] | None]:
         """A column as it is kept and, if it is text, the word for each code."""
-        if name not in self._columns:
-            raise UnknownColumn(f"a result has no column {name!r}{suggest(name, self._columns)}")
+        check_column(name, self._columns)
         return self._columns[name], self._words.get(name)
 
     def __iter__(self) -> Iterator[str]:
