@@ -250,3 +250,9 @@ def test_invalid_statements_are_refused(sql, message):
 def test_a_numpy_time_is_not_taken_for_milliseconds(unit):
     with pytest.raises(PolicyError, match="pq_max_queuing_time: expected"):
         PolarDB().set("pq_max_queuing_time", np.timedelta64(200, unit))
+
+
+def test_a_count_of_nodes_has_the_limit_that_a_list_has():
+    assert len(PolarDB(read_only=1024).policy().pools["parallel"].nodes) == 1024
+    with pytest.raises(PolicyError, match="1 to 1,024 nodes in all"):
+        PolarDB(read_only=1024, primary="rw")

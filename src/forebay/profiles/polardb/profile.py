@@ -138,7 +138,7 @@ def _status(history: History, context: str | None) -> dict[str, int]:
 
 def _node_names(read_only: int | Sequence[str], primary: str | None) -> dict[str, None]:
     if isinstance(read_only, str) or not isinstance(read_only, Sequence):
-        read_only = [f"ro{number + 1}" for number in range(values.whole("read_only", read_only, 0, MAX_LIST - 1))]
+        read_only = [f"ro{number + 1}" for number in range(values.whole("read_only", read_only, 0, MAX_LIST))]
     names = [values.text("node", name) for name in [*([] if primary is None else [primary]), *read_only[:MAX_LIST]]]
     if not 0 < len(set(names)) == len(names) <= MAX_LIST or len(read_only) > MAX_LIST:
         raise PolicyError(f"read_only and primary: expected 1 to {MAX_LIST:,} nodes in all, with different names")
