@@ -86,7 +86,7 @@ cdef inline void heap_push(Heap* heap, i32 item, i64 time_us, i64 order) noexcep
 
 
 cdef inline void heap_set(Heap* heap, i32 item, i64 time_us, i64 order) noexcept nogil:
-    # A time of NEVER removes the item. A heap that is changed by this is changed by nothing else.
+    # A time of NEVER removes the item. Never mix this with `heap_push`, which leaves unused slots unset.
     cdef Slot* slots = <Slot*>heap.slots.data
     while rarely(heap.slots.size <= item):
         slots[heap.slots.size].position = NONE

@@ -1,1 +1,1 @@
-# What drives the engine: a host, through `Scheduler`, or a log. The `.pyx` files are included by `_kernel.pyx`.
+# What drives the engine: a scheduler, a gate, the function table or a log. `_kernel.pyx` includes the `.pyx` files.

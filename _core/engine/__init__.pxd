@@ -2,4 +2,4 @@
 # A file cimports only from those before it:
 #
 #   tables < state < calendar, classify, limits, size, meter < nodes, queue, tenants < place, lanes
-#          < order, grants < pools < scale < admit < express, timers < calls, resize < reload, explain
+#          < order, grants < pools < scale < admit < express, timers < calls, resize < reload, explain < audit

@@ -21,7 +21,7 @@ from engine.state cimport (
 )
 
 cdef enum:
-    FEW = 16
+    FEW = 16  # a tree that can have no more entries than this is kept as a list: see `tree_splice`
 
 cdef enum Level:
     OF_KEY

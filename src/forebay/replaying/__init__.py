@@ -1,4 +1,4 @@
-"""Replays a log: tables < numbers, texts < log, changes < batches < run, with summary < result."""
+"""Replays a log: frames < numbers, texts < log, changes < batches < run, with summary < result."""
 
 from forebay.replaying.result import Result
 from forebay.replaying.run import replay
