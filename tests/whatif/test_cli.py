@@ -204,6 +204,9 @@ def test_a_rule_that_the_log_misses_gets_a_warning(forebay):
     Path("p.toml").write_text('pools.main = {}\nrules = [{ match = { user = "BI", kind = "select" }, priority = 1 }]')
     err = forebay("replay p.toml log.csv").err
     assert "the policy reads kind, which the log lacks" in err and "user 'bi' does not match the rules' 'BI'" in err
+    Path("p.toml").write_text('pools.main = {}\nrules = [{ match = { user = "7" }, priority = 1 }]')
+    Path("log.csv").write_text("arrival,duration,user\n0,1,7.0\n0,1,\n")
+    assert "user '7.0' does not match the rules' '7'" in forebay("replay p.toml log.csv").err
 
 
 def python(code, *arguments, **options):

@@ -60,6 +60,8 @@ SAVED = {
     "thousands spaces.csv": SEMICOLONS.format("10,5", "1\xa0200,25", "0,125"),
     "thousands commas.csv": CSV.replace("1200.25", '"1,200.25"'),
     "clock durations.csv": SEMICOLONS.format("0:00:10.5", "00:20:00.25", "0 days 00:00:00.125"),
+    "units in names.csv": "arrival_s,Duration (ms),units,user\n"
+    + "".join(ROWS).replace("10.5", "10500").replace("1200.25", "1200250").replace("0.125", "125"),
     "tabs around.csv": CSV.replace("1710421507,10.5", "\t1710421507\t,10.5\t"),
     "other numbers.csv": CSV.replace("10.5,2", "1.05E+01,2.0"),
     "letter case.csv": " ARRIVAL ,Duration,UNITS,User \n" + "".join(ROWS),
@@ -94,6 +96,12 @@ def test_a_log_reads_the_same_however_it_is_saved(read, name):
         ("%y-%m-%d %H:%M:%S", 0, {"date_order": "ymd"}),
         ("%a, %d %b %Y %H:%M:%S GMT", 0, {}),
         ("%B %d, %Y, %I:%M:%S %p", 0, {}),
+        ("%Y-%m-%d %H:%M:%S.000 Asia/Tokyo", 9, {}),
+        ("%Y-%m-%d %H:%M:%S +0100 CET", 1, {}),
+        ("%Y-%m-%d\xa0%H:%M:%S", 1, {"timezone": "europe/berlin"}),
+        ("%Y%m%dT%H%M%SZ", 0, {"timezone": "Asia/Tokyo"}),
+        ("%Y%m%d%H%M%S", 0, {"timezone": "utc"}),
+        ("%d/%m/%y %H:%M:%S", 0, {"date_order": "DMY"}),
     ],
 )
 def test_dates_in_other_spellings(read, layout, hours, options):
@@ -111,12 +119,18 @@ def dated(*texts):
         (dated("01/02/2024 10:00", "02/02/2024 10:00"), "line 2: '01/02/2024 10:00' could have the day or the month"),
         (dated("13/02/24 10:00"), "could have the day or the month first.*--date-order"),
         (dated("13/02/2024 10:00", "02/14/2024 10:00"), "line 3: '02/14/2024 10:00' and the earlier .* disagree"),
-        (dated("2024-03-01 10:00:00 CST"), "line 2: 'arrival' is '2024-03-01 10:00:00 CST'.*no zone or a numeric"),
+        (dated("2024-03-01 10:00:00 CST"), "line 2: 'arrival' is '2024-03-01 10:00:00 CST'.*no abbreviation for its"),
         (dated("2024-03-01 10:00:00", "2024-02-30 10:00:00"), "line 3"),
         (dated("2024-03-01 10:00:00", "2024-03-01 10:00:00", "17"), "line 4"),
         (dated("2024-03-01 13:00 PM"), "line 2"),
         (dated("45352.4167", "45353.5"), "serial dates.*arrival=arrival:serial"),
-        (dated("1709253000000"), r"line 2.*--column arrival=NAME:ms\). No row is valid"),
+        (dated("1709253000000"), r"line 2.*--column arrival=arrival:ms\). No row is valid"),
+        (dated("20240314", "20240315"), "seconds or dates without their separators, such as 20240314"),
+        (dated("946684800000"), "seconds or milliseconds.*arrival=arrival:ms"),
+        (dated("2024-03-01 10:00:00 Europe/Atlantis"), "line 2"),
+        ('arrival,duration\n0,1.234\n0,"1,5"\n', "line 2: '1.234' could have a decimal point or comma"),
+        ("arrival;duration\n0.5;1,234\n", "line 2: '1,234' could have a decimal point or comma"),
+        ('arrival,duration,text\n1,2,"a \\"b\\" c"\n', 'line 2: .*not written as ""'),
         (SEMICOLONS.format("1,234", "7", "8"), "line 2: '1,234' could have a decimal point or comma.*--decimal"),
         (SEMICOLONS.format("7", "1.234", "8"), "line 3: '1.234' could have a decimal point or comma"),
         (SEMICOLONS.format("1.5", "2,5", "8"), "line 3: '2,5' and the earlier '1.5' disagree"),
@@ -163,8 +177,9 @@ def test_files_that_cannot_be_opened(read, tmp_path):
     for name, message in {"none.csv": "No such file", "cut.csv.gz": "ended before", "text.parquet": "magic"}.items():
         with pytest.raises(InputError, match=f"{name}: .*{message}"):
             read_log(tmp_path / name)
-    with pytest.raises(InputError, match="no array around them"):
-        read('[{"arrival": 1, "duration": 2}]', "log.json")
+    for text in ('[{"arrival": 1, "duration": 2}]', '[\n{"arrival": 1},\n{"arrival": 1, "duration": 2}\n]'):
+        with pytest.raises(InputError, match="no array around them"):
+            read(text, "log.json", skip_invalid=True)
 
 
 def test_a_missing_optional_value_takes_its_default(read):
@@ -199,7 +214,42 @@ def test_columns_are_mapped_with_units(read):
     assert values(workload) == {"arrival": [1709253000.123], "duration": [1.5], "user": ["7"]}
     assert workload.logged_waits.tolist() == [0.5]
     assert "Columns: arrival=start:ms, duration=took:ms, user=who, wait=with queue-took:ms" in str(workload.origin)
-    assert values(read("arrival,elapsedMs\n0,250\n", columns={"duration": "elapsedMs"}))["duration"] == [0.25]
+
+
+@pytest.mark.parametrize(
+    ("name", "seconds", "unit"),
+    [
+        *((name, 0.002, "ms") for name in ("elapsedMs", "took_msec", "DURATIONMS", "Run time [ms]")),
+        *((name, 2e-6, "us") for name in ("took_usec", "took (\N{MICRO SIGN}s)")),
+        *((name, 120, "min") for name in ("Duration (min)", "took_mins")),
+        *((name, 2, "s") for name in ("took", "status", "runtimes", "items", "timed")),
+        ("took_h", 7200, "h"),
+        ("took_days", 172_800, "d"),
+    ],
+)
+def test_a_name_gives_its_unit_and_the_unit_is_shown(read, name, seconds, unit):
+    workload = read(f"arrival,{name}\n0,2\n", columns={"duration": name})
+    assert (values(workload)["duration"], workload.origin.columns["duration"]) == ([seconds], f"{name}:{unit}")
+
+
+def test_days_in_a_length_of_time(read):
+    assert values(read('arrival,duration\n0,"1 day, 2:00:00"\n0,1-02:00:00\n'))["duration"] == [93_600] * 2
+
+
+def test_points_separate_thousands_where_a_value_shows_it(read):
+    assert values(read("arrival\tduration\n0\t1.234\n0\t1.234.567\n"))["duration"] == [1234, 1_234_567]
+
+
+def test_a_row_s_zone_is_not_carried_over_to_the_next(read):
+    text = dated("2024-03-01 09:30:00 Asia/Tokyo", "2024-03-01 00:30:00", "2024-02-29 19:30:00 America/New_York")
+    assert values(read(text))["arrival"] == [1709253000] * 3
+
+
+def test_times_in_the_hour_that_clocks_repeat_get_a_warning(read):
+    workload = read(dated("2024-11-03 01:30:00"), timezone="America/New_York")
+    assert values(workload)["arrival"] == [datetime(2024, 11, 3, 6, 30, tzinfo=UTC).timestamp()]
+    assert "the hour that the clocks repeat on 2024-11-03" in workload.origin.warnings[0]
+    assert read(dated("2024-11-03 00:59:59", "2024-11-03 02:00:00"), timezone="America/New_York").origin.warnings == []
 
 
 @pytest.mark.parametrize(
@@ -209,6 +259,7 @@ def test_columns_are_mapped_with_units(read):
         ({"user": "usr"}, "no column 'usr'; did you mean 'user'"),
         ({"duration": "duration:weeks"}, "unknown unit 'weeks'"),
         ({"units": "units:ms"}, "takes no unit"),
+        ({"user": "user", "USER": "units"}, "'user' is given twice"),
     ],
 )
 def test_a_wrong_mapping_is_named(read, columns, message):
@@ -222,6 +273,8 @@ def test_a_start_and_an_end_stand_for_the_duration(read):
     queued = read("arrival,start,end\n2024-03-01 00:30:00,2024-03-01 00:30:04.1,2024-03-01 00:30:05.3\n")
     assert (values(queued)["duration"], queued.logged_waits.tolist()) == ([1.2], [4.1])
     assert values(read("arrival,wait,end\n1,2,10\n"))["duration"] == [7]
+    spanned = read(SNOWFLAKE, columns={"start": "START_TIME", "end": "END_TIME"})
+    assert values(spanned)["duration"] == [2, 2, 1]  # without the 7 s that the first one queued for
 
 
 SNOWFLAKE = """\
@@ -246,15 +299,18 @@ def test_snowflake_runs_for_its_execution_time_and_where_picks_a_warehouse(read)
 
 
 def test_mixed_warehouses_get_a_warning(read):
-    text = SNOWFLAKE.replace("2000,,", "2000,5,").replace("o'wh", "O'WH")
+    text = SNOWFLAKE.replace("2000,,", "2000,5,")
     [warning] = read(text).origin.warnings
     assert "mixes 2 warehouses" in warning and "\"O'WH\" (2), 'LOAD_WH' (1)" in warning
-    assert read(text, where={"warehouse": "LOAD_WH"}).origin.warnings == []
+    assert read(text, where={"warehouse": "O'WH"}).origin.warnings == []
+    [warning] = read(text.replace("LOAD_WH", "")).origin.warnings
+    assert "(2) and no warehouse (1)" in warning
 
 
 def test_arrivals_that_lost_their_seconds_get_a_warning(read):
     [warning] = read(dated(*(f"2024-03-01 10:{minute // 3:02}" for minute in range(30)))).origin.warnings
     assert "steps of 60 s" in warning
+    assert "steps of 10000 s" in read(dated(*["1.71042E+09"] * 1000, "1.71043E+09")).origin.warnings[0]
     assert read(dated(*(f"2024-03-01 10:{minute:02}" for minute in range(30)))).origin.warnings == []
 
 
@@ -310,6 +366,11 @@ def test_parquet_keeps_the_meaning_of_its_types(tmp_path, read, writer):
         read(path.read_bytes(), "log.parquet.gz") if writer == "packed" else read_log(path, timezone="Asia/Tokyo")
     )
     assert values(workload) == CLEAN | {"roles": [("a", "b"), (), None]}
+
+
+def test_parquet_text_that_is_stored_as_bytes(tmp_path):
+    pl.DataFrame(CLEAN).cast({"user": pl.Binary}).write_parquet(path := tmp_path / "log.parquet")
+    assert values(read_log(path)) == CLEAN
 
 
 def test_parquet_names_the_row_of_a_missing_duration(tmp_path):

@@ -126,4 +126,5 @@ def mismatches(policy: Policy, workload: Workload) -> Iterator[str]:
 
 
 def _loose(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().strip(" .")
+    """pandas writes 7 as 7.0 in a column that has a gap."""
+    return unicodedata.normalize("NFKC", text).casefold().strip(" .").removesuffix(".0")

@@ -1,1 +1,1 @@
-"""Reads a log's file: dialects < columns < sources, spellings < values < reading."""
+"""Reads a log's file: dialects < columns < sources, spellings < values < faults, doubts < reading."""

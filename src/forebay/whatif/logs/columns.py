@@ -20,8 +20,20 @@ TIMES = ("moment", "duration", "timeout", "term")
 # Seconds in each, as a fraction, since a division by 1000 is exact where a product with 0.001 is not.
 UNITS = {"ns": (1, 10**9), "us": (1, 10**6), "ms": (1, 1000), "s": (1, 1), "min": (60, 1), "h": (3600, 1)}
 UNITS |= {"d": (86400, 1), "serial": (86400, 1)}
-SUFFIXES = {"nanoseconds": "ns", "microseconds": "us", "micros": "us", "milliseconds": "ms", "millis": "ms"}
-SUFFIXES |= {"seconds": "s", "sec": "s", "minutes": "min", "hours": "h"} | {unit: unit for unit in ("ns", "us", "ms")}
+SPELLINGS = {
+    "ns": ("nsec", "nsecs", "nanos", "nanosecond", "nanoseconds"),
+    "us": ("usec", "usecs", "micros", "microsecond", "microseconds"),
+    "ms": ("msec", "msecs", "millis", "millisecond", "milliseconds"),
+    "s": ("sec", "secs", "seconds"),
+    "min": ("mins", "minutes"),
+    "h": ("hr", "hrs", "hours"),
+    "d": ("days",),
+}
+SUFFIXES = {word: unit for unit, words in SPELLINGS.items() for word in (unit, *words)}
+# After a sign or a space, in camelCase, or run together with a word for time.
+BOUNDARY = r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?i:(?<=duration)|(?<=elapsed)|(?<=time))(?=\w\w)"
+UNIT_ENDING = re.compile(rf"(.*?)(?:{BOUNDARY})((?ai:{'|'.join(SUFFIXES)}))\W*")
+MAX_NAME = 200  # a longer one is a line of a title
 
 
 @dataclass(frozen=True)
@@ -72,8 +84,11 @@ class Header:
 
 
 def choose_columns(header: Header, asked: Mapping[str, str]) -> dict[str, Column]:
-    """By field: what was asked for, else a column with the field's name, else the dialect's."""
-    asked = {_field(name): text.strip() for name, text in asked.items()}
+    """By field: what was asked for, else a column with its name, else the dialect's, else one like `wait_ms`."""
+    fields = [_field(name) for name in asked]
+    if len(set(fields)) < len(fields):
+        raise InputError(f"--column: {max(fields, key=fields.count)!r} is given twice")
+    asked = {field: text.strip() for field, text in zip(fields, asked.values(), strict=True)}
     chosen = {field: _parse(field, text, header) for field, text in asked.items() if text}
     taken = {position for column in chosen.values() for _, position in column.terms}
     is_spanned = "end" in chosen and "duration" not in asked
@@ -84,6 +99,8 @@ def choose_columns(header: Header, asked: Mapping[str, str]) -> dict[str, Column
                 chosen[field] = column
     if "arrival" not in chosen and "start" in chosen:
         chosen["arrival"] = chosen.pop("start")
+    if "start" in chosen and chosen["start"].terms == chosen["arrival"].terms:
+        del chosen["start"]  # so that a logged wait comes off the duration
     if "duration" in chosen:
         chosen.pop("end", None)
         if "wait" in chosen:
@@ -112,6 +129,10 @@ def _candidates(header: Header) -> list[tuple[str, str]]:
             names, colon, unit = text.partition(":")
             if present := [name for name in names.split("+") if name in header]:
                 found.append((field, "+".join(present) + colon + unit))
+    for name in header.names:
+        stem, unit = _split_unit(name)
+        if unit and FIELDS.get(fold(stem)) in TIMES:
+            found.append((fold(stem), name))
     return found
 
 
@@ -143,8 +164,14 @@ def _unit_of(name: str, header: Header) -> str | None:
     known = header.dialect.fields["duration"] if header.dialect else ()
     if fold(name) in MILLISECONDS or f"{fold(name)}:ms" in known:
         return "ms"
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
-    return SUFFIXES.get(words[-1].lower()) if words else None
+    return _split_unit(name)[1]
+
+
+def _split_unit(name: str) -> tuple[str, str | None]:
+    """`elapsed_ms`, `elapsedMs` and `Elapsed (ms)` are each a stem and a unit."""
+    plain = name.replace("\N{MICRO SIGN}", "u").replace("\N{GREEK SMALL LETTER MU}", "u")
+    found = UNIT_ENDING.fullmatch(plain) if len(plain) <= MAX_NAME else None
+    return (found[1], SUFFIXES[found[2].lower()]) if found else (name, None)
 
 
 def _check_required(chosen: Mapping[str, Column], header: Header) -> None:

@@ -27,6 +27,7 @@ SEPARATORS = ",;\t|"
 SPARE_CELLS = 8  # so that a row with too many can be skipped
 UNUSED = "\x01"  # a separator, or a null, that no log has
 LAST_ROW = "\x01end"  # is missed if a quote swallows the rest of the file
+QUOTING = 'a quote is not closed, or one within a cell is not written as "", or a cell is too long'
 INK = r"[^\s\pZ]"
 READ_OPTIONS = (
     f"auto_detect = false, header = false, hive_partitioning = false, new_line = '\\n', "
@@ -178,7 +179,7 @@ class Delimited(Source):
                         yield line, len(cells)
                     line = self.title_lines + 2 + reader.line_num
         except csv.Error as error:
-            raise InputError(f"line {line}: a quote is not closed, or a cell is too long ({error})") from None
+            raise InputError(f"line {line}: {QUOTING} ({error})") from None
         finally:
             csv.field_size_limit(limit)
 
@@ -228,10 +229,8 @@ class JsonLines(Lines):
         super().__init__(db, path)
         keys = f"SELECT unnest(json_keys(text)) FROM {self._lines()} WHERE {self.IS_OBJECT}"
         self._keys = [key for (key,) in db.run(f"SELECT DISTINCT * FROM ({keys}) ORDER BY ALL")]
-        if not self._keys:
-            raise InputError(
-                "no line of it is a JSON object; JSON Lines has one on each line, and no array around them"
-            )
+        if not self._keys or db.run(f"SELECT 1 FROM {self._lines()} WHERE line = 1 AND starts_with(text, '[')"):
+            raise InputError("it is not JSON Lines, which has one object on each line, and no array around them")
         _check_width(len(self._keys))
         self.header = Header(self._keys)
 

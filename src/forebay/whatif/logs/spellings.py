@@ -15,10 +15,11 @@ SPACERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK
 ISO = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)?"
 DATE_AND_TIME = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(.*?)"
-    r"(?:[ T,]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?[\s\pZ]*(?:([AP])\.?M\.?)?"
-    r" *(?:(Z|UTC|GMT)? *([+-]\d\d(?::?\d\d)?)?)?)?$"
+    r"(?:[\pZT,]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?[\s\pZ]*(?:([AP])\.?M\b\.?)?"
+    r" *(Z|UTC|GMT)? *(?:([+-]\d\d(?::?\d\d)?)(?: [A-Z]{3,5})?|([A-Z]+/[A-Z_/-]+))?)?$"
 )
-PARTS = ["date", "hour", "minute", "second", "fraction", "half", "utc", "shift"]
+PARTS = ["date", "hour", "minute", "second", "fraction", "half", "utc", "shift", "place"]
+COMPACT = r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)T?([0-2]\d)([0-5]\d)([0-5]\d)"
 NAMED_MONTHS = ["%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y"]
 DAY_AND_MONTH = r"^(?:[A-Za-z]+,? )?(\d\d?)[-./] ?(\d\d?)[-./] ?(\d{4}|\d\d)(?:\D|$)"
 
@@ -38,8 +39,9 @@ def number(text: str, decimal: str) -> str:
 
 def clock(text: str) -> str:
     """A length of time as hours, minutes and seconds."""
-    is_clock = rf"regexp_full_match({text}, '(\d+ days? )?\d+:[0-5]\d:[0-5]\d([.,]\d+)?')"
-    return f"CASE WHEN {is_clock} THEN epoch(try_cast(replace({text}, ',', '.') AS INTERVAL)) END"
+    is_clock = rf"regexp_full_match({text}, '(\d+( days?,? |-))?\d+:[0-5]\d:[0-5]\d([.,]\d+)?')"
+    plain = f"replace(regexp_replace({text}, ' days?,? |-', ' days '), ',', '.')"
+    return f"CASE WHEN {is_clock} THEN epoch(try_cast({plain} AS INTERVAL)) END"
 
 
 def moment(text: str, order: str | None) -> str:
@@ -55,17 +57,20 @@ def moment(text: str, order: str | None) -> str:
     hour = "try_cast('0' || p.hour AS INTEGER)"
     hour = f"CASE WHEN p.half = '' THEN {hour} WHEN {hour} <= 12 THEN {hour} % 12 + 12 * (upper(p.half) = 'P')::INT END"
     time = f"({hour}) || ':' || lpad(p.minute, 2, '0') || ':' || lpad(p.second, 2, '0') || '.' || p.fraction || '0'"
-    zone = "CASE WHEN p.shift = '' AND p.utc != '' THEN 'Z' ELSE p.shift END"
+    zone = "CASE WHEN p.place != '' THEN ' ' || p.place WHEN p.shift = '' AND p.utc != '' THEN 'Z' ELSE p.shift END"
     iso = f"strftime({day}, '%Y-%m-%d ') || {time} || {zone}"
-    spelt = f"list_transform([regexp_extract({text}, '{DATE_AND_TIME}', {PARTS})], lambda p: {iso})[1]"
+    spaced = rf"regexp_replace({text}, '^{COMPACT}', '\1 \2:\3:\4')"
+    spelt = f"list_transform([regexp_extract({spaced}, '{DATE_AND_TIME}', {PARTS})], lambda p: {iso})[1]"
     plain = f"CASE WHEN regexp_full_match({text}, '{ISO}') THEN {text} ELSE {spelt} END"
     return f"epoch_us(try_cast({plain} AS TIMESTAMPTZ)) / 1e6"
 
 
-def holds_dates(db: Database, text: str) -> bool:
-    """Whether most of a column's first values are not numbers."""
+def holds_dates(db: Database, text: str, has_unit: bool) -> bool:
+    """Whether most of a column's first values are not numbers. Without a unit, 20240314130507 is not one."""
     first = f"SELECT {text} AS text FROM picked WHERE {text} IS NOT NULL LIMIT 1000"
     is_number = " OR ".join(f"regexp_full_match(text, {_number_pattern(decimal)})" for decimal in DECIMALS)
+    if not has_unit:
+        is_number = f"({is_number}) AND NOT regexp_full_match(text, '{COMPACT}')"
     return bool(db.run(f"SELECT 2 * count_if({is_number}) < count(*) FROM ({first})")[0][0])
 
 
@@ -77,16 +82,23 @@ class Unclear(InputError):
         self.row = row
 
 
-def find_decimal(db: Database, texts: Sequence[str], points_are_doubtful: bool) -> str:
-    """Points are doubtful between semicolons, where 1.234 is often a thousand and more."""
+def find_decimal(db: Database, texts: Sequence[str], usual: str) -> str:
+    """`usual` is the mark that goes with the file's separator. Between semicolons, 1.234 is often a thousand and more.
+
+    The usual mark is taken to separate thousands only where a value shows it doing so. Otherwise one stray 1,5 would
+    make every 1.234 a thousand times larger.
+    """
     cells = _cells(texts)
-    doubtful = "regexp_matches(text, '[.,]')" if points_are_doubtful else "contains(text, ',')"
+    doubtful = "regexp_matches(text, '[.,]')" if usual == "comma" else "(contains(text, ',') OR text LIKE '%.%.%')"
     if not texts or not db.run(f"SELECT 1 FROM {cells} WHERE {doubtful} LIMIT 1"):
         return "point"
     point, comma = (f"regexp_full_match(text, {_number_pattern(decimal)})" for decimal in DECIMALS)
     proofs = {"point": f"{point} AND NOT {comma}", "comma": f"{comma} AND NOT {point}"}
-    either = f"{point} AND {comma} AND {doubtful}"
-    return _proven(db, cells, proofs, either, "a decimal point or comma", "--decimal point or comma") or "point"
+    either, advice = f"{point} AND {comma}", ("a decimal point or comma", "--decimal point or comma")
+    found = _proven(db, cells, proofs, f"{either} AND {doubtful}", *advice) or "point"
+    if found != usual:
+        _proven(db, f"(FROM {cells} WHERE contains(text, '{DECIMALS[usual][0]}'))", proofs, either, *advice)
+    return found
 
 
 def find_date_order(db: Database, texts: Sequence[str]) -> str | None:

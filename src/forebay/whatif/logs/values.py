@@ -35,6 +35,8 @@ def as_text(source: Source, position: int) -> str:
     kind, cell = source.types.get(position, "VARCHAR"), f"c{position}"
     if kind.endswith("]") or kind.startswith(("STRUCT", "MAP")):
         return f"to_json({cell})::VARCHAR"
+    if kind == "BLOB":  # as some writers of Parquet leave text
+        return f"coalesce(try(decode({cell})), {cell}::VARCHAR)"
     if kind in ("FLOAT", "DOUBLE") or kind.startswith("DECIMAL"):
         return rf"regexp_replace(nullif({cell}::VARCHAR, 'nan'), '\.0*$', '')"
     return f"{cell}::VARCHAR"
@@ -46,16 +48,20 @@ class Values:
     def __init__(self, source: Source, columns: Mapping[str, Column], decimal: str | None, order: str | None) -> None:
         self._source, self._db = source, source.db
         self._db.run(CELL)
+        [(self.is_local,)] = self._db.run("SELECT current_setting('TimeZone') != 'UTC'")
         numbers = {field: column for field, column in columns.items() if kind_of(field) in RANGES}
         moments = {column.position for field, column in numbers.items() if kind_of(field) == "moment"}
         spelt = {at for column in numbers.values() for _, at in column.terms if self._type(at) == "VARCHAR"}
-        spelt_dates = {at for at in spelt & moments if spellings.holds_dates(self._db, self._cell(at))}
+        counted = {column.position for column in numbers.values() if column.unit}
+        spelt_dates = {at for at in spelt & moments if spellings.holds_dates(self._db, self._cell(at), at in counted)}
         self.dates = spelt_dates | {at for at in moments if self._type(at).startswith(("TIMESTAMP", "DATE"))}
         if "end" in columns:
             self._check_span(columns.get("start", columns["arrival"]), columns["end"])
         self._order = order or spellings.find_date_order(self._db, [*map(self._cell, sorted(spelt_dates))])
         cells = [*map(self._cell, sorted(spelt - spelt_dates))]
-        self._decimal = decimal or spellings.find_decimal(self._db, cells, source.separator == ";")
+        self._decimal = decimal or spellings.find_decimal(
+            self._db, cells, "comma" if source.separator == ";" else "point"
+        )
         self.columns = {field: self._with_unit(column) for field, column in columns.items()}
 
     def fetch(self, *more: str) -> dict[str, Any]:
@@ -105,8 +111,7 @@ class Values:
         if kind == "VARCHAR":
             return self._spelt(kind_of(field), position, unit)
         if position in self.dates:
-            is_local = self._db.run("SELECT current_setting('TimeZone') != 'UTC'")[0][0]
-            cell = cell if "ZONE" in kind else f"{cell}::TIMESTAMP" + ("::TIMESTAMPTZ" if is_local else "")
+            cell = cell if "ZONE" in kind else f"{cell}::TIMESTAMP" + ("::TIMESTAMPTZ" if self.is_local else "")
             return f"(epoch_us({cell}) / 1e6)"
         if kind == "INTERVAL" and kind_of(field) in ("duration", "timeout", "term"):
             return f"epoch({cell})"
@@ -124,7 +129,7 @@ class Values:
         if position in self.dates:
             ways = [spellings.moment(cell, self._order)]
         elif kind == "flag":
-            ways = [f"try_cast({cell} AS BOOLEAN)::INTEGER"]
+            ways = [f"try_cast({cell} AS BOOLEAN)::INTEGER", spellings.number(cell, self._decimal)]
         else:
             ways = [_in_seconds(spellings.number(cell, self._decimal), unit)]
             ways += [spellings.clock(cell)] if kind in ("duration", "timeout", "term") else []
