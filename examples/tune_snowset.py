@@ -7,7 +7,7 @@ part of forebay. Any log will do that `read_log` knows. It needs the extra `cli`
 import argparse
 from pathlib import Path
 
-from forebay import Policy, whatif
+from forebay import ForebayError, Policy, whatif
 from forebay.replaying.printing import format_table
 
 SLOT_HOUR_PRICE = 0.5
@@ -73,4 +73,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except ForebayError as error:
+        raise SystemExit(str(error)) from None

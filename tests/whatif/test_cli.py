@@ -139,6 +139,8 @@ def test_a_generated_log_is_labelled_seeded_and_shaped_like_a_working_week(foreb
         ("replay small.toml log.csv --out a.xlsx", "a.xlsx: the name must end in"),
         ("replay small.toml log.csv --out a.csv --why 3", "there is no row 3"),
         ("replay small.toml log.csv --where user=bi --why 1", "row 1 was left out"),
+        ("replay small.toml log.csv --report large.toml", "must end in .html"),
+        ("import synapse small.toml --out small.toml", "would overwrite small.toml"),
         ("import synapes log.csv", "did you mean 'synapse'"),
         ("import synapse log.csv --set levle=1", "did you mean 'level'"),
         ("import hologres log.csv --set instance_cus=many", "instance_cus"),
@@ -222,6 +224,12 @@ def test_extras_are_imported_only_when_needed_and_a_missing_one_is_named():
     sys.exit(forebay.cli.main())"""
     process = python(code, stderr=subprocess.STDOUT)
     assert (process.communicate()[0].count('".[cli]"'), process.returncode) == (1, 2)
+
+
+def test_a_malformed_scheduler_address_leaves_no_traceback_at_exit():
+    line = TUNE + "pools.main.capacity=99 --scheduler tcp://127.0.0.1:port"
+    process = python("import forebay.cli.__main__", *line.split(), stderr=subprocess.STDOUT)
+    assert (process.communicate()[0].count("\n"), process.returncode) == (1, 2)
 
 
 def test_the_command_needs_no_data_frame_library():

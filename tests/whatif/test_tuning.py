@@ -75,7 +75,7 @@ def test_refusing_work_meets_no_goal_unless_that_is_allowed():
 def test_no_policy_meets_the_goals():
     tuning = tune(POLICY, bursts(9, 9), [SIZE, "pools.main.queue_timeout=inf"], "wait_max<=1", holdout=0)
     assert (tuning.best, tuning.policy) == (None, None)
-    assert "No policy meets the goals: the least wait_max is 20." in str(tuning)
+    assert "No policy meets the goals: the least wait_max is 20 s." in str(tuning)
     assert json.loads(json.dumps(tuning.to_dict(), allow_nan=False))["best"] is None
 
 
@@ -83,7 +83,29 @@ def test_without_a_price_the_least_capacity_wins_and_invalid_combinations_are_co
     vary = ["pools.main.capacity=8,1,2,4", "pools.main.price=none", "groups.dashboards.reserve=2"]
     tuning = tune(POLICY, bursts(3, 3), vary, "wait_max<=0", holdout=0)
     assert (len(tuning.trials), tuning.policy.pools["main"].capacity) == (3, 4)
-    assert [text[:22] for text in tuning.warnings] == ["1 combinations are not", "nothing has a price, s"]
+    assert [text[:22] for text in tuning.warnings] == ["left out 1 invalid com", "nothing has a price, s"]
+
+
+def test_an_unlimited_pool_is_not_the_smallest():
+    for vary in (["pools.main.capacity=none,2", "pools.main.price=none"], ["pools.main.capacity=none,2"]):
+        assert tune(POLICY, bursts(2, 2), vary, "wait_max<=0", holdout=0).policy.pools["main"].capacity == 2
+
+
+def test_a_size_that_is_not_tied_to_its_price_gets_a_warning():
+    [warning] = tune(POLICY, bursts(2, 2), "pools.main.capacity=1..4", "wait_max<=0", holdout=0).warnings
+    assert "pools.main.capacity is varied and the pool's price per hour is not" in warning
+    assert tune(POLICY, bursts(2, 2), SIZE, "wait_max<=0", holdout=0).warnings == []
+
+
+def test_a_goal_that_the_later_part_cannot_test_is_not_said_to_be_met():
+    log = bursts(1, 1) | {"user": ["bi", "dbt"]}
+    text = str(tune(POLICY, log, SIZE, "dashboards.wait_max<=0", holdout=0.5))
+    assert text.endswith("The later part has no request to test dashboards.wait_max on, and misses no other goal.")
+
+
+def test_a_sweep_in_which_nothing_runs_says_so():
+    text = str(tune(POLICY, bursts(1, 1) | {"units": [9, 9]}, SIZE, "wait_max<=0", holdout=0))
+    assert text.endswith("no request ran for wait_max; the least unfinished is 100%.") and "none ran" in text
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,10 @@ from forebay.cli import options
 from forebay.cli.terminal import progress_bar, say, show
 from forebay.policy import Policy
 from forebay.whatif.files import check_output, staged
+from forebay.whatif.report.page import check_name
 from forebay.whatif.tuning.search import plan
 from forebay.whatif.vendors import VENDORS
+from forebay.whatif.words import counted
 from forebay.whatif.writing import table_format
 
 NO_POLICY_MEETS_THE_GOALS = 1
@@ -47,9 +49,9 @@ def import_script(
 ) -> None:
     """Turn a vendor's script into a policy."""
     policy, notices = whatif.import_script(vendor, script, options.single("--set", settings))
+    _deliver(policy, out, [script])
     for notice in notices:
         say("note", notice)
-    _deliver(policy, out, [script])
 
 
 @app.command()
@@ -63,7 +65,7 @@ def generate(
     with progress_bar() as progress:
         progress("Generating", 0, None)
         whatif.write_synthetic(out, rows, days=days, seed=seed)
-    say("wrote", f"{out}, with {rows:,} synthetic requests")
+    say("wrote", f"{out}, with {counted(rows, 'synthetic request')}")
 
 
 @app.command()
@@ -92,6 +94,8 @@ def replay(
         report_draft = report and drafts.enter_context(staged(report, filter(None, [policy, log, out])))
         if out:
             table_format(out)
+        if report:
+            check_name(report)
         run = whatif.run(loaded, options.read_log(context, progress), parallel=parallel, progress=progress)
         progress("Summarising", 0, None)
         answer = run.to_dict() if as_json else str(run)

@@ -17,6 +17,7 @@ from forebay.replaying.frames import Coded, columns_of, library
 from forebay.replaying.log import Log
 from forebay.replaying.printing import printable
 from forebay.whatif.progress import Progress, silent
+from forebay.whatif.words import counted
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,10 @@ class Origin:
         counts = {
             "left out by --where": self.filtered,
             "skipped as invalid": self.skipped,
-            "lines above the header": self.title_lines,
+            f"line{'s' * (self.title_lines > 1)} above the header": self.title_lines,
         }
         kind = ", ".join(filter(None, [self.dialect, "synthetic" * self.synthetic]))
-        used = f"{self.rows - self.filtered - self.skipped:,} requests" + (f" ({kind})" if kind else "")
+        used = counted(self.rows - self.filtered - self.skipped, "request") + (f" ({kind})" if kind else "")
         facts = "; ".join([used, *(f"{count:,} {what}" for what, count in counts.items() if count)])
         columns = ", ".join(
             printable(name if name == text else f"{name}={text}") for name, text in self.columns.items()

@@ -130,8 +130,8 @@ def _candidates(header: Header) -> list[tuple[str, str]]:
             if present := [name for name in names.split("+") if name in header]:
                 found.append((field, "+".join(present) + colon + unit))
     for name in header.names:
-        stem, unit = _split_unit(name)
-        if unit and FIELDS.get(fold(stem)) in TIMES:
+        stem, ending = _split_unit(name)
+        if ending and FIELDS.get(fold(stem)) in TIMES:
             found.append((fold(stem), name))
     return found
 

@@ -1,11 +1,13 @@
 """The page around the charts. Whatever comes from a log or a policy passes through `escape`."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
 from forebay.enums import Reason
+from forebay.errors import InputError
 from forebay.replaying.printing import number, printable, summary_cells
 from forebay.whatif.files import PathLike, staged
 from forebay.whatif.progress import Progress, silent
@@ -21,8 +23,14 @@ CAVEATS = (
 )
 
 
+def check_name(path: PathLike) -> None:
+    if not os.fspath(path).lower().endswith((".html", ".htm")):
+        raise InputError(f"{path}: a report's name must end in .html")
+
+
 def write_report(run: Run, path: PathLike, *, progress: Progress = silent) -> None:
     """Writes one HTML page, with no script and nothing to fetch."""
+    check_name(path)
     with staged(path, run.workload.files) as draft:
         style = files(__package__).joinpath("page.css").read_text("utf-8")
         lines = [

@@ -37,6 +37,10 @@ class Goal:
         measure = f"{self.what}_{self.statistic}" if self.statistic else self.what
         return f"{measure} elsewhere" if self.but else f"{self.group}.{measure}" if self.group else measure
 
+    @property
+    def unit(self) -> str:
+        return "%" if self.what == UNFINISHED else " s"
+
     def is_met(self, value: float | None) -> bool:
         return value is not None and (value < self.limit if self.is_strict else value <= self.limit)
 
@@ -57,7 +61,7 @@ class Goal:
         return inf if not found else float(np.nanmean(seconds)) if self.statistic == "mean" else found[0]
 
     def __str__(self) -> str:
-        return f"{self.name} {'<' if self.is_strict else '<='} {self.limit:g}{'%' if self.what == UNFINISHED else ' s'}"
+        return f"{self.name} {'<' if self.is_strict else '<='} {self.limit:g}{self.unit}"
 
 
 def parse_goals(texts: Sequence[str], groups: Collection[str]) -> list[Goal]:

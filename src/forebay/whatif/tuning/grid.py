@@ -30,8 +30,8 @@ class Grid:
         if not self._axes:
             raise InputError("nothing is varied; give --vary KEY=VALUES, such as pools.main.capacity=16..128:16")
         self.keys = [key for axis in self._axes for key in axis]
-        self._paths = {key: _path(key, self._base) for key in self.keys}
-        if len(set(self._paths.values())) < len(self.keys):
+        self.paths = {key: _path(key, self._base) for key in self.keys}
+        if len(set(self.paths.values())) < len(self.keys):
             raise InputError("--vary: a key is given twice")
         self._lengths = [len(next(iter(axis.values()))) for axis in self._axes]
         if (size := prod(self._lengths)) > MAX_POLICIES:
@@ -49,7 +49,7 @@ class Grid:
         """Raises PolicyError if its values do not go together."""
         data = deepcopy(self._base)
         for key, value in self.values(number).items():
-            _assign(data, self._paths[key], deepcopy(value))
+            _assign(data, self.paths[key], deepcopy(value))
         return Policy.from_dict(data)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from forebay.policy import Policy
 from forebay.replaying.printing import format_table, number, printable
 from forebay.whatif.tuning.goals import UNFINISHED, Goal
+from forebay.whatif.words import counted
 from forebay.whatif.workload import Origin
 
 MOST_SHOWN = 20
@@ -66,7 +67,8 @@ class Tuning:
         opening = [
             str(self.origin),
             f"Goals: {printable(', '.join(map(str, self.goals)))}",
-            f"Of {len(self.trials):,} policies, {met:,} meet the goals. The choice is made on {parts}.",
+            f"Of {counted(len(self.trials), 'policy', 'policies')}, {counted(met, 'meets', 'meet')} the goals. "
+            f"The choice is made on {parts}.",
         ]
         return "\n\n".join(["\n".join(opening), self._table(), self._verdict()])
 
@@ -80,8 +82,8 @@ class Tuning:
         names = [cost, *(replace(goal, group=None).name for goal in goals), "goals"]
 
         def cells(figures: Figures) -> list[str]:
-            measures = (number(figures.measures[goal.name]) + "%" * (goal.what == UNFINISHED) for goal in goals)
-            amount = figures.spend if is_priced else figures.offered_hours
+            measures = (_measure(figures.measures[goal.name], goal) for goal in goals)
+            amount = figures.spend if is_priced else figures.offered_hours or None
             return [number(amount), *measures, "met" if figures.meets_goals else "missed"]
 
         def table(keys: list[str], rows: list[list[str]]) -> str:
@@ -102,15 +104,28 @@ class Tuning:
             least = {
                 goal: min(_or_inf(trial.earlier.measures[goal.name]) for trial in self.trials) for goal in self.goals
             }
-            missed = [f"the least {goal.name} is {value:g}" for goal, value in least.items() if not goal.is_met(value)]
+            missed = [_miss(goal, value) for goal, value in least.items() if not goal.is_met(value)]
             return printable(f"No policy meets the goals: {'; '.join(missed) or 'each is met, but never all at once'}.")
         values = (f"    {printable(key)} = {printable(_text(value))}" for key, value in self.best.values.items())
         verdict = "\n".join(["* The cheapest that meets the goals:", *values])
         if self.best.later is None:
             return verdict
         if self.best.later.meets_goals:
+            if absent := [goal.name for goal in self.goals if self.best.later.measures[goal.name] is None]:
+                untested = printable(", ".join(absent))
+                return f"{verdict}\nThe later part has no request to test {untested} on, and misses no other goal."
             return f"{verdict}\nIt meets them on the later part too."
         return f"{verdict}\nIt misses them on the later part: leave a margin, or tune on a longer log."
+
+
+def _measure(value: float | None, goal: Goal) -> str:
+    return "none ran" if value == inf else number(value) + "%" * (goal.what == UNFINISHED and value is not None)
+
+
+def _miss(goal: Goal, least: float) -> str:
+    if least == inf:
+        return f"no request ran for {goal.name}"
+    return f"the least {goal.name} is {least:g}{goal.unit}"
 
 
 def _any_above_zero(trials: list[Trial], goal: Goal) -> bool:

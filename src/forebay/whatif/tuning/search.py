@@ -1,6 +1,6 @@
 """`tune`: tries every policy of a grid on the earlier part of a log, and the best of them on the later part too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from typing import Any
 
@@ -12,6 +12,7 @@ from forebay.whatif.tuning.goals import UNFINISHED, Goal, parse_goals
 from forebay.whatif.tuning.grid import Axis, Grid
 from forebay.whatif.tuning.outcome import Figures, Trial, Tuning
 from forebay.whatif.tuning.sweep import Experiment, Score, sweep
+from forebay.whatif.words import counted
 from forebay.whatif.workload import Workload, as_workload
 
 MAX_JOBS = 1024
@@ -46,6 +47,7 @@ def tune(
     outcomes = attempt(earlier, range(grid.size))
     scores = {number: score for number, score in outcomes.items() if isinstance(score, Score)}
     warnings = [*workload.origin.warnings, *mismatches(policy, workload), *_doubts(outcomes, scores, wanted)]
+    warnings += _free_sizes(policy, grid)
     best, frontier = _choose(scores, wanted)
     tested = attempt(later, frontier) if later else {}
     trials = {
@@ -84,10 +86,23 @@ def _doubts(outcomes: Mapping[int, Score | str], scores: Mapping[int, Score], go
     for at, goal in enumerate(goals):
         if all(score.measures[at] is None for score in scores.values()):
             raise InputError(f"--goal: no request of the part that is tuned on belongs to group {goal.group!r}")
-    found = [f"{len(invalid):,} combinations are not valid policies; the first: {invalid[0]}"] if invalid else []
+    found = [f"left out {counted(len(invalid), 'invalid combination')}; the first: {invalid[0]}"] if invalid else []
     if not any(score.spend for score in scores.values()):
         found.append("nothing has a price, so the cheapest policy is the one that offers the fewest hours of capacity")
     return found
+
+
+def _free_sizes(policy: Policy, grid: Grid) -> Iterator[str]:
+    """A price by the hour does not follow a pool's size by itself."""
+    varied = {path[:3] for path in grid.paths.values()}
+    for name, pool in policy.pools.items():
+        sizes = [key for key in ("capacity", "slots", "speed") if ("pools", name, key) in varied]
+        if sizes and pool.price and pool.price.per_hour and ("pools", name, "price") not in varied:
+            key = f"pools.{name}.{sizes[0]}"
+            yield (
+                f"{key} is varied and the pool's price per hour is not, so more of it is free; "
+                f"tie them with --vary '{key}=...; pools.{name}.price.per_hour=...'"
+            )
 
 
 def _choose(scores: Mapping[int, Score], goals: Sequence[Goal]) -> tuple[int | None, list[int]]:
@@ -105,8 +120,9 @@ def _choose(scores: Mapping[int, Score], goals: Sequence[Goal]) -> tuple[int | N
         return all(goal.is_met(value) for goal, value in pairs if only in (None, goal.what))
 
     is_priced = any(score.spend for score in scores.values())
-    costs = {number: score.spend if is_priced else score.offered_hours for number, score in scores.items()}
-    ranked = sorted(scores, key=lambda number: (costs[number], first_measure(number), scores[number].offered_hours))
+    hours = {number: score.offered_hours or inf for number, score in scores.items()}  # an unlimited pool counts none
+    costs = {number: score.spend if is_priced else hours[number] for number, score in scores.items()}
+    ranked = sorted(scores, key=lambda number: (costs[number], first_measure(number), hours[number]))
     best = next(filter(meets, ranked), None)
     frontier: list[int] = []
     for number in [number for number in ranked if meets(number, UNFINISHED)] or ranked:

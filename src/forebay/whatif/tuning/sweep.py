@@ -50,9 +50,8 @@ class Experiment:
 
     def score(self, result: Result) -> Score:
         """Sums are rounded, so that policies which differ only in the order of adding them up are tied."""
-        spend, hours = (
-            float(f"{sum:.10g}") for sum in (result._summariser.spend(), result._summariser.offered_hours())
-        )
+        totals = result._summariser.spend(), result._summariser.offered_hours()
+        spend, hours = (float(f"{total:.10g}") for total in totals)
         return Score(spend, hours, tuple(goal.measure(result) for goal in self.goals))
 
 
@@ -118,8 +117,11 @@ def _ignoring_ctrl_c() -> Iterator[None]:
 def _on_dask(experiment: Experiment, tasks: Sequence[Sequence[int]], address: str) -> Outcomes:
     with needing("distributed", "dask"):
         from distributed import Client, KilledWorker, as_completed
+        from distributed.comm import get_address_host_port
 
     try:
+        if not address.startswith("inproc://"):
+            get_address_host_port(address)  # a client with a malformed address hangs as it is collected
         with Client(address, timeout=CONNECT_SECONDS, set_as_default=False) as client:
             if not client.nthreads():
                 raise InputError("it has no workers")
