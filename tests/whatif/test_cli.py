@@ -18,8 +18,10 @@ import pytest
 
 from forebay import Policy
 from forebay.cli import main
+from forebay.enums import Reason
 from forebay.profiles import Hologres, Synapse
 from forebay.whatif import generate, read_log, report, run
+from forebay.whatif.report import charts
 
 ROOT = Path(__file__).resolve().parents[2]
 TRACES = ROOT.parent / "shared" / "traces"
@@ -189,10 +191,24 @@ def test_the_report_has_every_chart_and_names_stay_text(forebay):
     page = Page("r.html")
     assert page.tags.count("svg") == 6 and not {"script", "i", "b", "u", "link", "img"} & set(page.tags)
     assert all(link.startswith("#") for link in page.links)
-    assert all(page.texts.count(("text", name)) == 2 for name in names[:4])
+    assert all(("text", name) in page.texts and ("span", name) in page.texts for name in names[:4])
     with open("o.csv", encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
     assert ([row["group"] for row in rows[:5]], rows[0]["user"]) == ([names[0], "'=1+1", *names[2:]], "'@x")
+
+
+def test_the_report_tells_long_names_apart_and_explains_reasons(forebay):
+    names = [f"warehouse_of_the_analysts_in_region_{number}" for number in range(3)]
+    Policy.from_dict({"pools": {name: {"slots": 1} for name in names}}).save("long.toml")
+    Path("log.csv").write_text("arrival,duration,group\n" + "".join(f"0,5,{name}\n" for name in names * 2))
+    forebay("replay long.toml log.csv --report r.html")
+    texts = Page("r.html").texts
+    for number, name in enumerate(names):
+        assert texts.count(("h3", f"Pool {name}")) == 2
+        assert ("span", name) in texts and ("text", f"warehouse_…in_region_{number}") in texts
+    assert ("span", "pool_slots: its pool had no free slot") in texts
+    assert list(charts.MEANINGS) == list(Reason)[: list(Reason).index(Reason.WAITER_AHEAD) + 1]
+    assert len(charts.COLOURS) >= len(charts.MEANINGS)
 
 
 @pytest.mark.parametrize("rows", ["5,0,1\n", "1709253000,1,99\n", "0,1e9,8\n1,1,8\n"])

@@ -1,11 +1,11 @@
-"""The report's charts, as SVG in which names are plain text."""
+"""The report's charts, as SVG in which names are plain text. Keys are left to the page, where long names can wrap."""
 
 import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,6 @@ from forebay.whatif.why import DATED
 
 with needing("matplotlib", "cli"):
     import matplotlib.style
-    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
     from matplotlib.figure import Figure
@@ -27,6 +26,7 @@ with needing("matplotlib", "cli"):
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195", "#8c8c8c"]
 COLOURS += ["#003f5c", "#bcbd22", "#8c564b", "#17becf"]
 INK, WIDTH = "#1f2933", 10
+PALE = 0.35  # as in page.css
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "forebay",
@@ -38,7 +38,6 @@ STYLE = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#e8ecef",
-    "legend.frameon": False,
 }
 WAIT_TICKS = {0.001: "1 ms", 0.01: "10 ms", 0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min"}
 WAIT_TICKS |= {3600: "1 h", 21_600: "6 h", 86_400: "1 day", 604_800: "1 week", 31_536_000: "1 year"}
@@ -47,12 +46,38 @@ DATE_FORMATS = {  # for ticks that are years, months, days, hours, minutes and s
     "zero_formats": ["%Y", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"],
     "offset_formats": ["", "%Y", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d"],
 }
+MEANINGS = {
+    Reason.POOL_CLOSED: "its pool was closed",
+    Reason.POOL_STARTING: "its pool was not up yet",
+    Reason.KEY_SLOTS: "its key had used its slots",
+    Reason.KEY_CAPACITY: "its key had used its units",
+    Reason.GROUP_SLOTS: "its group had used its slots",
+    Reason.GROUP_CAPACITY: "its group had used its units",
+    Reason.POOL_SLOTS: "its pool had no free slot",
+    Reason.POOL_CAPACITY: "its pool had too few free units",
+    Reason.RESERVED: "what was free was reserved for other groups",
+    Reason.NODE_CLOSED: "the nodes that it needs were closed",
+    Reason.NODE_FULL: "the nodes that it needs had no room",
+    Reason.WAITER_AHEAD: "it fitted, and an earlier waiter held it back",
+}
 MOST_DEMAND = 20  # times the capacity; a taller axis would flatten what runs
 KINDS = {
     "units": (Measure.UNITS_HELD, Measure.UNITS_WANTED, Measure.UNITS_OFFERED),
     "slots": (Measure.SLOTS_HELD, Measure.SLOTS_WANTED, Measure.SLOTS_OFFERED),
 }
 Series = NDArray[np.float64]
+MOST_LETTERS = 22  # of a name on an axis
+
+
+class Key(NamedTuple):
+    label: str
+    colour: str
+    mark: Literal["area", "pale", "line", "dotted"]
+
+
+class Drawing(NamedTuple):
+    svg: str
+    keys: list[Key]
 
 
 @contextmanager
@@ -66,22 +91,14 @@ def drawing() -> Iterator[None]:
 class Chart:
     def __init__(self, height: float, unit: str) -> None:
         self.figure = Figure(figsize=(WIDTH, height))
-        self.axes: Axes = self.figure.add_axes((0.085, 0.5 / height, 0.725, 1 - 0.62 / height))
+        self.axes: Axes = self.figure.add_axes((0.085, 0.5 / height, 0.885, 1 - 0.62 / height))
         self.axes.set_ylabel(unit)
-        self._keys: list[tuple[Artist, str]] = []
+        self.keys: list[Key] = []
 
-    def key(self, artist: Artist, label: str) -> None:
-        self._keys.append((artist, _short(label)))
-
-    def svg(self) -> str:
-        if self._keys:
-            artists, labels = zip(*self._keys, strict=True)
-            legend = self.axes.legend(artists, ["."] * len(labels), loc="upper left", bbox_to_anchor=(1, 1))
-            for text, label in zip(legend.get_texts(), labels, strict=True):
-                text.set_text(label)  # given directly, one that starts with an underscore may be left out
+    def drawn(self) -> Drawing:
         file = io.StringIO()
         self.figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-        return "<svg" + file.getvalue().partition("<svg")[2]
+        return Drawing("<svg" + file.getvalue().partition("<svg")[2], self.keys)
 
 
 class Timeline(Chart):
@@ -103,16 +120,18 @@ class Timeline(Chart):
         self.axes.set_xlim(self.edges[0], self.edges[-1])
         self.axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
 
-    def area(self, values: Series, label: str, colour: str, alpha: float = 1) -> None:
-        self.key(self.axes.stairs(values, self.edges, fill=True, color=colour, alpha=alpha, linewidth=0), label)
+    def area(self, values: Series, label: str, colour: str, is_pale: bool = False) -> None:
+        self.axes.stairs(values, self.edges, fill=True, color=colour, alpha=PALE if is_pale else 1, linewidth=0)
+        self.keys.append(Key(label, colour, "pale" if is_pale else "area"))
 
     def line(self, values: Series, label: str, colour: str) -> None:
-        self.key(self.axes.stairs(values, self.edges, baseline=None, color=colour, linewidth=1.2), label)
+        self.axes.stairs(values, self.edges, baseline=None, color=colour, linewidth=1.2)
+        self.keys.append(Key(label, colour, "line"))
 
-    def counted(self) -> str:
+    def counted(self) -> Drawing:
         self.axes.set_ylim(0, max(self.axes.get_ylim()[1], 1.05))
-        self.axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-        return self.svg()
+        self.axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        return self.drawn()
 
 
 def time_unit(seconds: float) -> tuple[str, int]:
@@ -120,13 +139,13 @@ def time_unit(seconds: float) -> tuple[str, int]:
     return next(((name, length) for name, length in units if seconds >= 3 * length), ("seconds", 1))
 
 
-def demand(history: History, wall_offset: float, pool: str) -> list[str]:
+def demand(history: History, wall_offset: float, pool: str) -> list[Drawing]:
     """A chart for each of units and slots that the pool limits; for units if it limits neither."""
     means, peaks, charts = history.means[pool], history.peaks[pool], []
     for unit in [unit for unit, (_, _, offered) in KINDS.items() if peaks[offered].any()] or ["units"]:
         held, wanted, offered = KINDS[unit]
         chart = Timeline(history, wall_offset, unit)
-        chart.area(peaks[wanted], "demand, peak", COLOURS[4], 0.35)
+        chart.area(peaks[wanted], "demand, peak", COLOURS[4], is_pale=True)
         chart.area(means[wanted], "waiting, mean", COLOURS[1])
         chart.area(means[held], "running, mean", COLOURS[0])
         if (capacity := peaks[offered]).any():
@@ -138,36 +157,35 @@ def demand(history: History, wall_offset: float, pool: str) -> list[str]:
     return charts
 
 
-def by_pool(history: History, wall_offset: float, pools: Sequence[str], measure: Measure, unit: str) -> str:
-    chart = Timeline(history, wall_offset, unit)
-    for pool, colour in zip(pools, COLOURS, strict=False):
-        chart.area(history.peaks[pool][measure], f"{_short(pool, 16)}, peak", colour, 0.3)
-        chart.line(history.means[pool][measure], f"{_short(pool, 16)}, mean", colour)
+def count(history: History, wall_offset: float, pool: str, measure: Measure, unit: str) -> Drawing:
+    chart = Timeline(history, wall_offset, unit, height=1.9)
+    chart.area(history.peaks[pool][measure], "peak", COLOURS[0], is_pale=True)
+    chart.line(history.means[pool][measure], "mean", COLOURS[0])
     return chart.counted()
 
 
-def spend(history: History, wall_offset: float) -> str:
+def spend(history: History, wall_offset: float) -> Drawing:
     chart = Timeline(history, wall_offset, "spend so far")
     chart.axes.plot(chart.edges, [0, *history.spend], color=COLOURS[2])
     chart.axes.fill_between(chart.edges, [0, *history.spend], color=COLOURS[2], alpha=0.15, linewidth=0)
     chart.axes.set_ylim(0)
-    return chart.svg()
+    return chart.drawn()
 
 
-def waits(replayed: Mapping[str, Series], logged: Mapping[str, Series]) -> str:
+def waits(replayed: Mapping[str, Series], logged: Mapping[str, Series]) -> Drawing:
     """The share of each group that waited longer than a time. Both axes are logarithmic, to show the tail."""
     chart = Chart(3.4, "share that waited longer")
     every = [*replayed.values(), *logged.values()]
     longest = max(float(np.nanmax(seconds, initial=0)) for seconds in every)
     times, least = np.geomspace(max(longest / 1e6, 1e-3), max(1.2 * longest, 1), 400), 0.01
     for (name, seconds), colour in zip(replayed.items(), COLOURS, strict=False):
-        series = [(seconds, name, "-"), *([(logged[name], f"{_short(name, 14)}, logged", ":")] if logged else [])]
-        for values, label, dashes in series:
-            above, count = np.sort(values[values > 0]), max(int(np.count_nonzero(values >= 0)), 1)
-            shares = (len(above) - np.searchsorted(above, times, side="right")) / count
-            [line] = chart.axes.plot(times, shares.clip(1e-12), dashes, color=colour, drawstyle="steps-post")
-            chart.key(line, label)
-            least = min(least, max(1 / count, 1e-4))
+        chart.keys.append(Key(name, colour, "line"))
+        for values, dashes in [(seconds, "-"), *([(logged[name], ":")] if logged else [])]:
+            above, total = np.sort(values[values > 0]), max(int(np.count_nonzero(values >= 0)), 1)
+            shares = (len(above) - np.searchsorted(above, times, side="right")) / total
+            chart.axes.plot(times, shares.clip(1e-12), dashes, color=colour, drawstyle="steps-post")
+            least = min(least, max(1 / total, 1e-4))
+    chart.keys += [Key("as logged", INK, "dotted")] * bool(logged)
     axes = chart.axes
     axes.set(xscale="log", yscale="log", xlim=(times[0], times[-1]), ylim=(least, 1.2), xlabel="wait")
     ticks = {seconds: label for seconds, label in WAIT_TICKS.items() if times[0] <= seconds <= times[-1]}
@@ -175,28 +193,31 @@ def waits(replayed: Mapping[str, Series], logged: Mapping[str, Series]) -> str:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_minor_locator(NullLocator())
-    axes.axhline(0.05, color=INK, linewidth=0.6, linestyle="--")
-    axes.annotate("p95", (0.995, 0.055), xycoords=("axes fraction", "data"), ha="right")
-    return chart.svg()
+    for label, share in (("p95", 0.05), ("p99", 0.01)):
+        axes.axhline(share, color=INK, linewidth=0.6, linestyle="--")
+        axes.annotate(label, (1.004, share), xycoords=("axes fraction", "data"), va="center", fontsize=8.5)
+    return chart.drawn()
 
 
-def reasons(waited: Mapping[str, Mapping[Reason, float]], order: Sequence[Reason]) -> str:
+def reasons(waited: Mapping[str, Mapping[Reason, float]], order: Sequence[Reason]) -> Drawing:
     """Each group's waiting time as a bar of shares."""
-    height = max(0.9 + 0.4 * len(waited), 0.8 + 0.22 * len(order))
+    height = 0.7 + 0.35 * len(waited)
     chart = Chart(height, "")
-    chart.axes.set_position((0.16, 0.5 / height, 0.65, 1 - 0.62 / height))
+    chart.axes.set_position((0.2, 0.5 / height, 0.77, 1 - 0.62 / height))
     left: Any = np.zeros(len(waited))
     for reason, colour in zip(order, COLOURS, strict=False):
         shares = np.array([seconds.get(reason, 0) / sum(seconds.values()) for seconds in waited.values()])
-        chart.key(chart.axes.barh(range(len(waited)), shares, 0.6, left, color=colour)[0], reason)
+        chart.axes.barh(range(len(waited)), shares, 0.6, left, color=colour)
+        chart.keys.append(Key(f"{reason}: {MEANINGS[reason]}", colour, "area"))
         left = left + shares
-    chart.axes.set_yticks(range(len(waited)), [_short(name, 18) for name in waited])
+    chart.axes.set_yticks(range(len(waited)), [_short(name) for name in waited])
     chart.axes.set(xlim=(0, 1), ylim=(len(waited) - 0.5, -0.5), xlabel="share of the group's waiting time")
     chart.axes.xaxis.set_major_formatter(PercentFormatter(1))
     chart.axes.grid(False, axis="y")
-    return chart.svg()
+    return chart.drawn()
 
 
-def _short(name: str, most: int = 22) -> str:
-    name = printable(name)
-    return name if len(name) <= most else f"{name[: most - 1]}…"
+def _short(name: str) -> str:
+    """Without its middle, since similar names tend to differ at one end."""
+    name, half = printable(name), MOST_LETTERS // 2
+    return name if len(name) <= MOST_LETTERS else f"{name[: half - 1]}…{name[-half:]}"

@@ -1,10 +1,13 @@
 """The page around the charts. Whatever comes from a log or a policy passes through `escape`."""
 
+from __future__ import annotations
+
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 from forebay.enums import Reason
 from forebay.errors import InputError
@@ -13,6 +16,9 @@ from forebay.whatif.files import PathLike, staged
 from forebay.whatif.progress import Progress, silent
 from forebay.whatif.running import Run
 from forebay.whatif.watching import History, Measure, history
+
+if TYPE_CHECKING:
+    from forebay.whatif.report.charts import Drawing
 
 BINS = 360
 MOST_POOLS, MOST_GROUPS = 6, 10
@@ -54,10 +60,10 @@ def _opening(run: Run) -> Iterator[str]:
     figures = {
         "Requests": f"{total.requests:,}",
         "Not finished": f"{total.requests - total.outcomes.get('finished', 0):,}",
-        "Mean wait (s)": number(total.wait_mean),
         "p95 wait (s)": number(total.wait_p95),
+        "p99 wait (s)": number(total.wait_p99),
         "Capacity used": "-" if total.utilisation is None else f"{total.utilisation:.1%}",
-        "Spend": number(total.spend),
+        "Spend": number(total.spend or None),
     }
     yield f"<dl>{''.join(f'<div><dt>{name}</dt><dd>{value}</dd></div>' for name, value in figures.items())}</dl>"
     yield from _section("Summary", "Waits are in seconds, over the requests that ran.")
@@ -80,8 +86,16 @@ def _charts(run: Run, progress: Progress) -> Iterator[str]:
     groups = sorted(by_group, key=lambda name: -summary.groups[name].requests)[:MOST_GROUPS]
     past = history(run, pools, groups, BINS, progress)
     unit, length = charts.time_unit(step := summary.span / BINS)
-    of_pools = f" These are the {MOST_POOLS} busiest pools." * (len(+requests) > MOST_POOLS)
-    of_groups = f" These are the {MOST_GROUPS} busiest groups." * (len(by_group) > MOST_GROUPS)
+    of_pools = f" Only the {MOST_POOLS} busiest pools are covered." * (len(+requests) > MOST_POOLS)
+    of_groups = f" Only the {MOST_GROUPS} busiest groups are covered." * (len(by_group) > MOST_GROUPS)
+
+    def counts(title: str, note: str, if_none: str, measure: Measure, unit: str) -> Iterator[str]:
+        shown = [name for name in pools if past.peaks[name][measure].any()]
+        yield from _section(title, (note if shown else if_none) + of_pools)
+        for name in shown:
+            yield f"<h3>Pool {_text(name)}</h3>"
+            yield _figure(charts.count(past, offset, name, measure, unit))
+
     progress("Drawing", 0, None)
     with charts.drawing():
         yield from _section(
@@ -93,13 +107,13 @@ def _charts(run: Run, progress: Progress) -> Iterator[str]:
             yield f"<h3>Pool {_text(name)}</h3>"
             yield from map(_figure, charts.demand(past, offset, name))
 
-        if queued := [name for name in pools if past.peaks[name][Measure.QUEUE_LENGTH].any()]:
-            yield from _section("Queue length", f"Requests waiting in each pool.{of_pools}")
-            yield _figure(charts.by_pool(past, offset, queued, Measure.QUEUE_LENGTH, "requests"))
-        else:
-            yield from _section("Queue length", "No request waited.")
+        yield from counts("Queue length", "Requests waiting.", "No request waited.", Measure.QUEUE_LENGTH, "requests")
 
-        yield from _section("Wait distribution", f"For each group, over the requests that ran.{of_groups}")
+        yield from _section(
+            "Wait distribution",
+            "For each group, over the requests that ran. "
+            f"A curve crosses a dashed line at that percentile, which is 0 if it stays below.{of_groups}",
+        )
         waits, logged = run.result["wait"], run.workload.logged_waits
         beside = {} if logged is None else {name: logged[by_group[name]] for name in groups}
         yield _figure(charts.waits({name: waits[by_group[name]] for name in groups}, beside))
@@ -108,22 +122,19 @@ def _charts(run: Run, progress: Progress) -> Iterator[str]:
             order = [reason for reason in Reason if any(reason in seconds for seconds in waited.values())]
             yield from _section(
                 "Time waited by reason",
-                "Seconds, with those of requests that never ran. "
+                "In seconds, and including requests that never ran. "
                 f"Totals are exact, and their division among reasons is sampled.{of_groups}",
             )
             yield _figure(charts.reasons(waited, order))
             yield _reasons(past, order)
         else:
-            yield from _section("Time waited by reason", "No request waited.")
+            yield from _section("Time waited by reason", f"No request waited.{of_groups}")
 
-        if scaled := [name for name in pools if past.peaks[name][Measure.REPLICAS_UP].any()]:
-            yield from _section("Replicas", "Replicas that are up, beside the pool itself.")
-            yield _figure(charts.by_pool(past, offset, scaled, Measure.REPLICAS_UP, "replicas"))
-        else:
-            yield from _section("Replicas", "No replica came up.")
+        note = "Replicas that are up, not counting the pool itself."
+        yield from counts("Replicas", note, "No replica came up.", Measure.REPLICAS_UP, "replicas")
 
         if summary.total.spend:
-            yield from _section("Spend", "Of all pools. A grant is billed when its request ends.")
+            yield from _section("Spend", "Of all pools. A price per unit-hour is billed as each request ends.")
             yield _figure(charts.spend(past, offset))
         else:
             yield from _section("Spend", "Nothing was billed: no pool that was used has a price.")
@@ -152,8 +163,12 @@ def _section(title: str, note: str) -> tuple[str, str]:
     return f"<h2>{title}</h2>", f"<p>{_text(note)}</p>"
 
 
-def _figure(svg: str) -> str:
-    return f"<figure>{svg}</figure>"
+def _figure(drawing: Drawing) -> str:
+    keys = "".join(
+        f'<span><span class="{key.mark}" style="color: {key.colour}"></span>{_text(key.label)}</span>'
+        for key in drawing.keys
+    )
+    return f"<figure>{drawing.svg}<figcaption>{keys}</figcaption></figure>"
 
 
 def _table(cells: Sequence[Sequence[str]]) -> str:
