@@ -44,13 +44,19 @@ def test_replicas_add_to_capacity_while_they_are_up():
     assert means[Measure.SLOTS_OFFERED] == pytest.approx([1, 2, 1, 1])
 
 
+def test_a_row_that_never_starts_is_held_until_the_replay_ends():
+    closed = run(Policy.from_toml("pools.main.plan.windows = []"), {"arrival": [0, 7], "duration": [1, 1]})
+    held = [[(hold.reason, hold.seconds) for hold in why(closed, row).holds] for row in (0, 1)]
+    assert held == [[("pool_closed", 7)], [("pool_closed", 0)]]
+
+
 def test_why_gives_each_cause_with_its_time_and_the_row_ahead():
     one = run(QUEUE, LOG)
     assert str(why(one, 2)).splitlines() == [
         "Row 2 (user 'bi', group 'main') arrived at 2 s.",
         "It waited 8 s, and ran for 5 s in pool 'main' with a grant of 1.",
         "- 8 s in pool 'main', for waiter_ahead.",
-        "  At first, 0 s after it arrived, it was behind row 1, which waited: "
+        "  On arrival, it was behind row 1, which waited: "
         "it needs 4, and 6 of 8 units are in use (pools.main.capacity).",
         "  Units held then, by group: 'etl' 6.",
     ]

@@ -63,9 +63,10 @@ class Why:
         when = _date(arrival) if is_dated else _seconds(self.arrival)
         lines = [f"Row {self.row} ({request}) arrived at {when}.", *self._fate()]
         for hold in self.holds:
+            since = f"At first, {_seconds(hold.after)} after it arrived" if hold.after else "On arrival"
             lines.append(
                 f"- {_seconds(hold.seconds)} in pool {hold.pool!r}, for {hold.reason}.\n"
-                f"  At first, {_seconds(hold.after)} after it arrived, {printable(hold.text)}"
+                f"  {since}, {printable(hold.text)}"
             )
             if hold.running:
                 held = ", ".join(f"{name!r} {units:,}" for name, units in list(hold.running.items())[:8])
@@ -98,6 +99,9 @@ def why(run: Run, row: int, *, progress: Progress = silent) -> Why:
     watch, found = Watch(run), dict[Any, dict[str, Any]]()
     watch.watcher.follow(position, found)
     watch.replay(progress)
+    outcome = {name: _value(run, name, position) for name in run.result}
+    if found and outcome["state"] == "queued":
+        [*found.values()][-1]["held_us"] -= 1  # the watcher counts the replay's last microsecond in full
     texts = {name: each.values[each.codes[position]] for name, each in workload.log.texts.items()}
     arrival_us, holds = int(workload.arrivals_us[position]), []
     for hold in found.values():
@@ -118,7 +122,6 @@ def why(run: Run, row: int, *, progress: Progress = silent) -> Why:
                 running=dict(sorted(units.items(), key=lambda pair: -pair[1])),
             )
         )
-    outcome = {name: _value(run, name, position) for name in run.result}
     request = {name: texts[name] for name in ATTRIBUTES if texts.get(name)} | {"group": outcome["group"]}
     return Why(row, request, arrival_us / US_PER_SECOND, outcome, holds, workload.wall_offset)
 
