@@ -68,6 +68,19 @@ def test_a_finish_frees_a_waiter_whose_group_could_count_no_more_units():
     assert second.state == "running"
 
 
+def test_a_pool_without_limits_that_can_count_no_more_of_one_waiter_lets_another_group_pass():
+    scheduler = Scheduler(Policy.from_toml('pools.main = {}\ngroups.bi.pool = "main"'))
+    assert [scheduler.submit(0, units=2**62).state for _ in range(2)] == ["running", "queued"]
+    assert scheduler.submit(0, group="bi").state == "running"
+
+
+def test_a_group_without_limits_never_blocks_its_line_for_a_replica():
+    scheduler = Scheduler(Policy.from_toml("pools.main.scale = { max_replicas = 1, idle_timeout = 9 }"))
+    tickets = [scheduler.submit(0, units=2**62) for _ in range(2)]
+    scheduler.advance(0)
+    assert [(ticket.state, ticket.pool) for ticket in tickets] == [("running", "main"), ("running", "main/1")]
+
+
 def random_policy(random):
     """Of the mechanisms that the short cuts handle or hand over to."""
 

@@ -1,7 +1,7 @@
 # Short cuts for the commonest request. It is plain: it needs some units, has no side record and no top-up, and its
 # group is simple. A simple group has no keys, and its pool is strict and has no nodes or budget.
-# A pool is bare if it also has no reservations, replicas or suspension. There, four limits and the order of the groups'
-# first waiters decide everything, so plain requests take the short cuts through its queue too.
+# A pool is bare if it also has a limit, and no reservations, replicas or suspension. There, four limits and the order
+# of the groups' first waiters decide everything, so plain requests take the short cuts through its queue too.
 #
 # These work on the same records as admit.pxd and grants.pxd, must leave them as those would, and hand over to those
 # as soon as anything else is involved.

@@ -42,7 +42,7 @@ cdef inline Reason key_stops(const Engine* e, const Request* request) noexcept n
 
 cdef inline bint over_group_capacity(const Engine* e, const Request* request) noexcept nogil:
     cdef const Group* group = group_at(e, request.group)
-    return total_need(e, request) > group.spec.limits.capacity - group.use.units
+    return group.spec.is_limited and total_need(e, request) > group.spec.limits.capacity - group.use.units
 
 
 cdef inline Reason group_stops(const Engine* e, const Request* request) noexcept nogil:

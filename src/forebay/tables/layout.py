@@ -112,7 +112,8 @@ class Layout:
             nodes = span(self.records.members, (self.codes.nodes[name, node] for node in pool.nodes or ()))
             record = pool_record(pool, self.records) | self._family(name)
             record["special"] |= record["budget_pool"] != NONE
-            record["is_bare"] = not (record["elastic"] or name in reserved)
+            has_limit = min(limit(pool.capacity), limit(pool.slots)) < limit(None)
+            record["is_bare"] = has_limit and not (record["elastic"] or name in reserved)
             self.records.pools.append(record | {"nodes": nodes, "zone": zone(pool.timezone)})
 
     def _family(self, name: str) -> Record:
