@@ -397,3 +397,12 @@ def test_a_grant_factor_is_exact_for_large_sizes_and_does_not_overflow():
     scheduler = scheduler_for("pools.p = {}")
     assert scheduler.submit(0, units=10**18 + 3, grant_factor=0.5).granted == 5 * 10**17 + 1
     assert scheduler.submit(0, units=LARGEST, grant_factor=1e6, max_grant=9).granted == 9
+
+
+@pytest.mark.parametrize("unit", ["ns", "s"])
+def test_a_numpy_time_is_not_taken_as_seconds(unit):
+    scheduler = Scheduler(Policy.from_toml("pools.main = {}"))
+    with pytest.raises(InputError, match="estimate: expected a number"):
+        scheduler.submit(0, estimate=np.timedelta64(5, unit))
+    with pytest.raises(InputError, match="now: expected a number"):
+        scheduler.submit(np.datetime64(5, unit))

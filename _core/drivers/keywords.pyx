@@ -131,8 +131,13 @@ cdef bint is_flag(value) except -1:
     return value is True or value is False or getattr(value, "dtype", None) == "bool" and not value.shape
 
 
+cdef bint is_numpy_time(value) except -1:
+    # One in nanoseconds converts to a float, which would be taken as seconds.
+    return type(value) is not int and getattr(getattr(value, "dtype", None), "kind", None) in ("m", "M")
+
+
 cdef double as_double(name, value) except? -1:
-    if is_flag(value) or isinstance(value, (str, bytes)) or not hasattr(value, "__float__"):
+    if is_flag(value) or is_numpy_time(value) or isinstance(value, (str, bytes)) or not hasattr(value, "__float__"):
         raise unexpected(InputTypeError, name, "a number", value)
     try:
         return float(value)
