@@ -64,6 +64,9 @@ SAVED = {
     + "".join(ROWS).replace("10.5", "10500").replace("1200.25", "1200250").replace("0.125", "125"),
     "tabs around.csv": CSV.replace("1710421507,10.5", "\t1710421507\t,10.5\t"),
     "other numbers.csv": CSV.replace("10.5,2", "1.05E+01,2.0"),
+    "wrapped names.csv": 'A 5" title\narrival,"Duration\n(s)",units,"user\n"\n' + "".join(ROWS),
+    "quoted lines.tsv": "text\t"
+    + SEMICOLONS.format(*CLEAN["duration"]).replace(";", "\t").replace("\n1", '\n"select\n\t1"\t1'),
     "letter case.csv": " ARRIVAL ,Duration,UNITS,User \n" + "".join(ROWS),
     "spaces.csv": HEADER + '1710421507 , 10.5, 2 , bi \n1709253000, 1200.25, 4, "Zoë, ops"\n1709380859,0.125,8,   "bi"',
     "title.csv": 'sep=,\nQueries, by arrival\nExported:,"1 April\n\n,,,\n' + CSV,
@@ -334,6 +337,19 @@ def test_snowset_prefers_the_time_of_execution(read):
     assert values(read(text))["duration"] == [0.4]
     without = read(text.replace("durationExec", "other"))
     assert (values(without)["duration"], len(without.origin.warnings)) == ([0.9], 1)
+
+
+@pytest.mark.parametrize("separator", ["\t", "|"])
+def test_quotes_that_are_only_text_do_not_join_rows_in_silence(read, separator):
+    text = 'arrival,"duration\n(s)",label\n0,1,a\n1,1,"b\n2,1,c\n3,1,d"\n4,1,e\n'.replace(",", separator)
+    with pytest.raises(InputError, match="line 4: a quote here is closed on a later line"):
+        read(text)
+
+
+def test_parquet_columns_that_differ_only_in_case_are_ambiguous(tmp_path):
+    pl.DataFrame({"arrival": [0], "duration": [1], "Duration": [2], "units_1": [3]}).write_parquet(tmp_path / "a.pq")
+    with pytest.raises(InputError, match="'duration' and 'Duration' have the same name"):
+        read_log(tmp_path / "a.pq")
 
 
 def test_standard_workload_format(read):

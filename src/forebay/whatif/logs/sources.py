@@ -23,11 +23,13 @@ from forebay.whatif.sql import Database, literal, one_file
 MAX_LINE_BYTES = 1 << 23
 MAX_COLUMNS = 10_000
 MAX_TITLE_LINES = 100
+MAX_HEADER_LINES = 20
 SEPARATORS = ",;\t|"
 SPARE_CELLS = 8  # so that a row with too many can be skipped
 UNUSED = "\x01"  # a separator, or a null, that no log has
 LAST_ROW = "\x01end"  # is missed if a quote swallows the rest of the file
 QUOTING = 'a quote is not closed, or one within a cell is not written as "", or a cell is too long'
+JOINED = "a quote here is closed on a later line, yet each line looks like a row; save the log with its cells quoted"
 INK = r"[^\s\pZ]"
 READ_OPTIONS = (
     f"auto_detect = false, header = false, hive_partitioning = false, new_line = '\\n', "
@@ -88,7 +90,9 @@ class Parquet(Source):
     def __init__(self, db: Database, path: Path) -> None:
         super().__init__(db, path)
         described = db.run(f"DESCRIBE FROM read_parquet({one_file(path)}, hive_partitioning = false)")
-        self.header = Header([name for name, *_ in described])
+        saved = {name for (name,) in db.run(f"SELECT name FROM parquet_schema({one_file(path)})")}
+        # DuckDB adds a number to a name that repeats in another letter case.
+        self.header = Header([name if name in saved else name.rpartition("_")[0] for name, *_ in described])
         self.types = {position: kind for position, (_, kind, *_) in enumerate(described)}
         for (schema,) in db.run(f"SELECT value FROM parquet_kv_metadata({one_file(path)}) WHERE key = 'ARROW:schema'"):
             units = duration_units(schema)
@@ -107,6 +111,7 @@ class Parquet(Source):
 
 class Candidate(NamedTuple):
     line: int
+    next_line: int
     separator: str
     header: Header
 
@@ -119,8 +124,8 @@ class Delimited(Source):
         lines: list[str] = []
         passed: list[Candidate] = []
         while len(lines) <= MAX_TITLE_LINES and (line := saved.readline(MAX_LINE_BYTES)):
-            candidates = [Candidate(len(lines), separator, _as_header(line, separator)) for separator in SEPARATORS]
             lines.append(line)
+            candidates = list(_ending_here(lines))
             if found := next((each for each in candidates if is_header(each.header)), None):
                 break
             passed += candidates
@@ -128,8 +133,8 @@ class Delimited(Source):
             found = _likeliest(passed)
         if found is None:
             raise InputError("it has no header of column names" if "".join(lines).strip() else "it is empty")
-        self.title_lines, self.separator, self.header = found
-        self.first_lines = lines[self.title_lines + 1 :]
+        self.title_lines, self._lines_before, self.separator, self.header = found
+        self.first_lines = lines[self._lines_before :]
         self._named = max(position for position, name in enumerate(self.header.names) if name) + 1
 
     def load(self, positions: Iterable[int]) -> None:
@@ -143,7 +148,8 @@ class Delimited(Source):
         fault = (
             f"CASE WHEN c0 = '{LAST_ROW}' THEN c0 "
             f"WHEN c{self._named - 1} IS NULL OR c{self._named} IS NOT NULL AND {self._has_extra(cells)} "
-            f"THEN 'the header has {self._named} cells, and this row has ' || list_count([{listed}]) END"
+            f"THEN 'the header has {self._named} cells, and this row has ' || list_count([{listed}]) "
+            f"WHEN {self._joins_rows(listed)} THEN '{JOINED}' END"
         )
         is_filled = f"CASE WHEN c0 >= '!' AND c0 < '~' THEN true ELSE regexp_matches(concat({listed}), '{INK}') END"
         kept = "".join(f", c{position}" for position in positions)
@@ -160,6 +166,15 @@ class Delimited(Source):
         """Whether any cell beyond the last name has something in it."""
         return f"regexp_matches(concat({', '.join(cells[self._named :])}), '{INK}')"
 
+    def _joins_rows(self, cells: str) -> str:
+        """Whether a record has several lines, each a whole row. Only tabs and bars are often written unquoted."""
+        if self.separator not in "\t|":
+            return "false"
+        mark, width = f"'{self.separator}'", len(self.header.names)
+        text = f"concat_ws({mark}, {cells})"
+        are_rows = f"[len(split(line, {mark})) = {width} AND line[1] != {mark} FOR line IN split({text}, '\n')]"
+        return f"CASE WHEN contains({text}, '\n') THEN list_bool_and({are_rows}) END"
+
     def place(self, row: int) -> str:
         return f"line {next(islice(self._records(strict=False), row, None))[0]}"
 
@@ -170,18 +185,27 @@ class Delimited(Source):
 
     def _records(self, strict: bool) -> Iterator[tuple[int, int]]:
         """The first line of each, and its number of cells. DuckDB does not count lines."""
-        limit, line = csv.field_size_limit(MAX_LINE_BYTES), self.title_lines + 2
+        limit, line = csv.field_size_limit(MAX_LINE_BYTES), self._lines_before + 1
         try:
             with self.path.open(encoding="utf-8", newline="") as file:
                 reader = csv.reader(file, delimiter=self.separator, skipinitialspace=True, strict=strict)
                 for cells in reader:
                     if "".join(cells).strip():
                         yield line, len(cells)
-                    line = self.title_lines + 2 + reader.line_num
+                    line = self._lines_before + 1 + reader.line_num
         except csv.Error as error:
             raise InputError(f"line {line}: {QUOTING} ({error})") from None
         finally:
             csv.field_size_limit(limit)
+
+
+def _ending_here(lines: list[str]) -> Iterator[Candidate]:
+    """The headers that could end with the last line. One has several lines if a quoted name holds a line break."""
+    for first in range(max(len(lines) - MAX_HEADER_LINES, 0), len(lines)):
+        quotes = [line.count('"') for line in lines[first:]]
+        if len(quotes) == 1 or (quotes[0] % 2 and sum(quotes) % 2 == 0):
+            for separator in SEPARATORS:
+                yield Candidate(first, len(lines), separator, _as_header(lines[first:], separator))
 
 
 def _likeliest(candidates: list[Candidate]) -> Candidate | None:
@@ -197,13 +221,17 @@ def _likeliest(candidates: list[Candidate]) -> Candidate | None:
     )
 
 
-def _as_header(line: str, separator: str) -> Header:
+def _as_header(lines: list[str], separator: str) -> Header:
+    """An empty one unless the lines are one whole record."""
+    reader = csv.reader([*lines, ""], delimiter=separator, skipinitialspace=True)
     try:
-        names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        names = next(reader)
     except csv.Error:
         return Header([])
+    if reader.line_num != len(lines):
+        return Header([])
     _check_width(len(names))
-    return Header(names)
+    return Header([name.replace("\n", " ") for name in names])
 
 
 def _check_width(count: int) -> None:
