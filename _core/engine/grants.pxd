@@ -37,8 +37,8 @@ cdef inline void count_extra(Engine* e, const Request* request, i64 units, int r
 
 cdef inline void count_reserve(Pool* pool, const Group* group, i64 needs, int running) noexcept nogil:
     pool.idle_reserve += max(group.spec.reserve - (group.needs + needs), 0) - idle_reserve(group)
-    pool.idle_reserve_slots += max(group.spec.reserve_slots - (group.use.running + running), 0)
     pool.idle_reserve_slots -= idle_reserve_slots(group)
+    pool.idle_reserve_slots += max(group.spec.reserve_slots - (group.use.running + running), 0)
 
 
 cdef inline void count_grant(Engine* e, const Request* request, i64 needs, i64 units, int running) noexcept nogil:
