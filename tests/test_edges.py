@@ -3,6 +3,7 @@
 import pytest
 
 from forebay import Policy, Scheduler
+from forebay._kernel import audit
 
 
 @pytest.mark.parametrize("known", [30, 200, 1000])
@@ -27,6 +28,21 @@ def test_fair_shares_compare_exactly_where_units_times_weight_overflow(units, we
     heavy, light = (scheduler.submit(0, group=name) for name in groups)
     scheduler.finish(third, 1)
     assert (heavy.state, light.state) == ("queued", "running")
+
+
+@pytest.mark.parametrize("tenants", range(0, 3000, 400))
+def test_one_finish_has_the_memory_to_free_a_waiter_for_each_of_the_most_nodes(tenants):
+    """The tenants take up some of the spare records that the waiters will need."""
+    nodes = {f"n{number}": {"slots": 1} for number in range(1024)}
+    groups = {"one": {"pool": "main", "slots": 1}, "many": {"pool": "other", "per": {"key": "user", "slots": 1}}}
+    scheduler = Scheduler(
+        Policy.from_dict({"pools": {"main": {"nodes": nodes}, "other": {}}, "groups": groups, "default_group": "one"})
+    )
+    for user in range(tenants):
+        scheduler.submit(0, group="many", user=str(user))
+    first, second, *_ = (scheduler.submit(0, node=node) for node in nodes)
+    scheduler.finish(first, 1)
+    assert (second.state, audit(scheduler)) == ("running", 0)
 
 
 SCALING = Policy.from_toml("""
