@@ -1,5 +1,8 @@
 """Admission and placement: for each query or job, whether it runs now, where, and with how much."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from forebay._kernel import Event, Permit, Ticket
 from forebay.compiled import CompiledScheduler, get_include
 from forebay.decisions import Decisions
@@ -8,9 +11,31 @@ from forebay.errors import ForebayError, GateClosed, GateError, InputError, Poli
 from forebay.explain import Explanation
 from forebay.gating import Gate
 from forebay.policy import Group, Match, Policy, Pool, Rule
-from forebay.replaying import Result, Summary, replay
 from forebay.scheduler import Scheduler
-from forebay.snapshot import Snapshot
+
+# These load on first use, since a service that only admits has no need of them.
+_LATER = {
+    "Result": "replaying.result",
+    "Snapshot": "snapshot",
+    "Summary": "replaying.summary",
+    "replay": "replaying.run",
+}
+
+if TYPE_CHECKING:
+    from forebay.replaying.result import Result
+    from forebay.replaying.run import replay
+    from forebay.replaying.summary import Summary
+    from forebay.snapshot import Snapshot
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATER:
+            raise AttributeError(f"module 'forebay' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(import_module(f"forebay.{_LATER[name]}"), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LATER})
+
 
 __all__ = [
     "CompiledScheduler",

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Self, Unpack
 
 from forebay import _kernel
@@ -14,7 +14,7 @@ from forebay.steering import Steering
 
 def get_include() -> str:
     """The folder that has forebay.h."""
-    return str(Path(__file__).with_name("include"))
+    return os.path.join(os.path.dirname(__file__), "include")
 
 
 class CompiledScheduler(Steering, _kernel.Compiled):

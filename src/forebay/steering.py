@@ -10,9 +10,11 @@ from forebay import _kernel
 from forebay.bounds import US_PER_SECOND
 from forebay.errors import InputTypeError
 from forebay.policy import Policy
-from forebay.snapshot import Snapshot, SnapshotReader
 from forebay.tables import Layout
 from forebay.tables.layout import look_up
+
+if TYPE_CHECKING:
+    from forebay.snapshot import Snapshot
 
 
 class Steering(_kernel.Live):
@@ -74,8 +76,10 @@ class Steering(_kernel.Live):
         with self._turn():
             self._reconfigure(tables, now)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> "Snapshot":
         """Every pool and group, as of the latest `now`."""
+        from forebay.snapshot import SnapshotReader
+
         source: _kernel.Live = self
         if self._now_us is None:  # looking must not start the clock
             source = twin = _kernel.Scheduler(_kernel.Tables(Layout(self.policy)))

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from forebay import _kernel
 from forebay._kernel import Event, Permit, Ticket
@@ -13,7 +13,9 @@ from forebay.explain import Explanation
 from forebay.gating.timers import TimerThread
 from forebay.policy import Policy
 from forebay.scheduler import Scheduler
-from forebay.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from forebay.snapshot import Snapshot
 
 
 class Gate(_kernel.Gate):
@@ -75,7 +77,7 @@ class Gate(_kernel.Gate):
         self.poll()
         return self._scheduler.explain(permit.ticket if isinstance(permit, Permit) else permit)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> "Snapshot":
         """Every pool and group, now."""
         self.poll()
         return self._scheduler.snapshot()

@@ -3,11 +3,9 @@
 import json
 import os
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
-from pathlib import Path
 from typing import Any, Self
 
 from forebay.bounds import MAX_KEY_PARTS, MAX_POLICY_BYTES
@@ -87,8 +85,9 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `load` reads."""
-        text = self.to_json() if _is_json(path) else self.to_toml()
-        Path(path).write_bytes(text.encode())
+        data = (self.to_json() if _is_json(path) else self.to_toml()).encode()
+        with open(path, "wb") as file:
+            file.write(data)
 
     @property
     def pools(self) -> Mapping[str, Pool]:
@@ -140,7 +139,7 @@ class Policy:
 def _is_json(path: str | os.PathLike[str]) -> bool:
     if not isinstance(path, str | os.PathLike):
         raise InputTypeError(f"path: expected a file's path, got {type(path).__name__}")
-    return Path(path).suffix.lower() == ".json"
+    return os.fsdecode(path).lower().endswith(".json")
 
 
 def _parse(text: str, language: str, parse: Callable[[str], Any]) -> Any:
@@ -157,6 +156,8 @@ def _parse(text: str, language: str, parse: Callable[[str], Any]) -> Any:
 
 
 def _load_toml(text: str) -> dict[str, Any]:
+    import tomllib
+
     if DEEP_KEY.search(text):  # tomllib's time and memory grow with the square of a key's depth
         raise RecursionError
     return tomllib.loads(text)

@@ -11,7 +11,7 @@ from forebay.bounds import US_PER_SECOND
 from forebay.errors import InputTypeError
 from forebay.gating import Gate
 from forebay.policy.schema import ATTRIBUTES
-from forebay.replaying import Result
+from forebay.replaying.result import Result
 from forebay.scheduler import Scheduler
 
 Source: TypeAlias = Scheduler | Gate | Result | Ticket | Permit | Iterable[Ticket | Permit]

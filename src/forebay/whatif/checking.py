@@ -9,8 +9,8 @@ from typing import Any
 from forebay.bounds import MAX_COUNT
 from forebay.policy import Group, Policy, Pool, Rule
 from forebay.policy.schema import Settings
-from forebay.replaying import replay
 from forebay.replaying.printing import format_table
+from forebay.replaying.run import replay
 from forebay.whatif.rules import idle_rules
 
 SIZING = ("min_grant", "max_grant", "grant_factor", "size_by_cost", "increment", "rounding")

@@ -6,8 +6,8 @@ from typing import Any
 
 from forebay.errors import InputError
 from forebay.policy import Policy
-from forebay.replaying import Summary
 from forebay.replaying.printing import format_table, number
+from forebay.replaying.summary import Summary
 from forebay.whatif.progress import Progress, silent
 from forebay.whatif.running import WAITS, mismatches, run
 from forebay.whatif.workload import Origin, as_workload

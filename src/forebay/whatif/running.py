@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forebay.policy import Policy
-from forebay.replaying import Result, Summary
 from forebay.replaying.printing import format_table, number
-from forebay.replaying.summary import rows_by_name, wait_figures
+from forebay.replaying.result import Result
+from forebay.replaying.summary import Summary, rows_by_name, wait_figures
 from forebay.whatif.files import PathLike
 from forebay.whatif.progress import Progress, silent
 from forebay.whatif.rules import conditions

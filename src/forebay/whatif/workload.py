@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from forebay.errors import InputError
 from forebay.policy import Policy
-from forebay.replaying import Result, replay
 from forebay.replaying.frames import Coded, columns_of, library
 from forebay.replaying.log import Log
 from forebay.replaying.printing import printable
+from forebay.replaying.result import Result
+from forebay.replaying.run import replay
 from forebay.whatif.progress import Progress, silent
 from forebay.whatif.words import counted
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from forebay.enums import State
 from forebay.errors import InputError, suggest
-from forebay.replaying import Result
+from forebay.replaying.result import Result
 from forebay.replaying.summary import percentiles
 
 UNFINISHED = "unfinished"

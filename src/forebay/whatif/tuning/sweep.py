@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from forebay.errors import InputError, PolicyError, needing
-from forebay.replaying import Result, replay
 from forebay.replaying.log import Log
+from forebay.replaying.result import Result
+from forebay.replaying.run import replay
 from forebay.whatif.progress import Progress
 from forebay.whatif.tuning.goals import Goal
 from forebay.whatif.tuning.grid import Grid
