@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import pytest
@@ -37,6 +38,29 @@ def measure(benchmark: Any) -> Callable[..., Any]:
         return result
 
     return measure
+
+
+@pytest.fixture
+def race(benchmark: Any) -> Callable[..., dict[str, Any]]:
+    """`measure` for several cases, which take turns, so that a slow spell of the machine befalls them all."""
+
+    def race(group: str, cases: dict[str, Callable[[], object]], count: int, rounds: int) -> dict[str, Any]:
+        results, seconds = {}, defaultdict(list)
+
+        def one_round() -> None:
+            for case, run in cases.items():
+                results.pop(case, None)
+                began = perf_counter()
+                results[case] = run()
+                seconds[case].append(perf_counter() - began)
+
+        benchmark.group = group
+        benchmark.pedantic(one_round, rounds=rounds)
+        if not benchmark.disabled:
+            SECONDS_EACH[group].update({case: min(times) / count for case, times in seconds.items()})
+        return results
+
+    return race
 
 
 @pytest.fixture

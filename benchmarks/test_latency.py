@@ -8,7 +8,6 @@ from threading import Semaphore
 from time import perf_counter_ns
 
 import numpy as np
-import pytest
 from workload import FULL_POLICY, KINDS, USERS
 
 from forebay import Gate, Scheduler
@@ -72,10 +71,12 @@ def test_latency(divisor, record_property):
         record_property(f"{call}, ns at p50, p99 and p99.9", np.percentile(nanoseconds, [50, 99, 99.9]).round())
 
 
-@pytest.mark.parametrize("module", ["numpy", "forebay"])
-def test_import(module, divisor, tmp_path, report):
-    """In new processes, with bytecode cached as it is after an install."""
-    script = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"
+def test_import(divisor, tmp_path, report):
+    """In new processes, which take turns, with bytecode cached as it is after an install."""
+    statements, times = ("import numpy", "import forebay", "from forebay import *"), defaultdict(list)
     cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path)}
-    runs = [subprocess.check_output([sys.executable, "-c", script], env=cached) for _ in range(2 + 30 // divisor)]
-    report("import", module, min(map(float, runs)))
+    for statement in statements * (2 + 30 // divisor):
+        script = f"import time; began = time.perf_counter(); {statement}; print(time.perf_counter() - began)"
+        times[statement].append(float(subprocess.check_output([sys.executable, "-c", script], env=cached)))
+    for statement in statements:
+        report("import", statement, min(times[statement]))

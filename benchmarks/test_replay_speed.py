@@ -8,30 +8,28 @@ from workload import FULL_POLICY, POLICY, SLOT_POLICY, full_log, slot_log
 import forebay
 
 STANDARD = "replay of the standard workload"
-ROUNDS = 15
-CASES = {
-    "forebay": (lambda log: forebay.replay(POLICY, log)["start"], ROUNDS),
-    "bare C": (c_starts, ROUNDS),
-    "Numba heapq": (numba_starts, ROUNDS),
-    "plain heapq": (heapq_starts, 1),
-    "SimPy": (simpy_starts, 1),
-}
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_standard_workload(case, log, measure):
-    starts, rounds = CASES[case]
-    expected = numba_starts(log) if case == "forebay" else forebay.replay(POLICY, log)["start"]
-    assert np.array_equal(measure(STANDARD, case, lambda: starts(log), len(expected), rounds), expected)
-
-
-def test_standard_requests_under_a_full_policy(log, measure):
+def test_standard_workload(log, race):
     count = len(log["arrival"])
-    log = full_log(count)
-    result = measure(STANDARD, "forebay, full policy", lambda: forebay.replay(FULL_POLICY, log), count, ROUNDS)
+    full = full_log(count)
+    cases = {
+        "forebay": lambda: forebay.replay(POLICY, log)["start"],
+        "bare C": lambda: c_starts(log),
+        "Numba heapq": lambda: numba_starts(log),
+        "forebay, full policy": lambda: forebay.replay(FULL_POLICY, full),
+    }
+    own, of_c, of_numba, result = race(STANDARD, cases, count, rounds=20).values()
+    assert np.array_equal(own, of_c) and np.array_equal(own, of_numba)
     total = result.summary().total
     assert total.routes.keys() == {"home", "divert", "offload", "spill"}
     assert total.outcomes.keys() == {"finished", "stopped", "timed_out"}
+
+
+@pytest.mark.parametrize(("case", "starts"), [("plain heapq", heapq_starts), ("SimPy", simpy_starts)])
+def test_standard_workload_interpreted(case, starts, log, measure):
+    expected = forebay.replay(POLICY, log)["start"]
+    assert np.array_equal(measure(STANDARD, case, lambda: starts(log), len(expected), rounds=1), expected)
 
 
 def test_slots_and_groups(pytestconfig, divisor, measure, report):

@@ -48,26 +48,25 @@ class Backlog:
             assert (self.running.id, self.running.state) == (expected, "running")
 
 
-@pytest.mark.parametrize("waiters", [10, 1_000_000])
-@pytest.mark.parametrize("order", ORDERS)
-def test_waiters(order, waiters, divisor, measure):
-    waiters = max(waiters // divisor, 10)
-    backlog = Backlog(waiters, 1, order)
+def checked_backlog(waiters, groups, order):
+    backlog = Backlog(waiters, groups, order)
     backlog.check()
-    measure(f"submit, finish and advance, by waiters, {order}", f"{waiters:,} waiters", backlog.run, STEPS, ROUNDS)
+    return backlog.run
 
 
-@pytest.mark.parametrize("groups", [10, 10_000])
 @pytest.mark.parametrize("order", ORDERS)
-def test_groups(order, groups, measure):
-    backlog = Backlog(20_000, groups, order)
-    backlog.check()
-    measure(f"submit, finish and advance, by groups, {order}", f"{groups:,} groups", backlog.run, STEPS, ROUNDS)
+def test_waiters(order, divisor, race):
+    cases = {f"{waiters:,} waiters": checked_backlog(waiters, 1, order) for waiters in (10, 1_000_000 // divisor)}
+    race(f"submit, finish and advance, by waiters, {order}", cases, STEPS, ROUNDS)
 
 
-@pytest.mark.parametrize("count", [10, 10_000])
 @pytest.mark.parametrize("order", ORDERS)
-def test_rules(order, count, measure):
+def test_groups(order, race):
+    cases = {f"{groups:,} groups": checked_backlog(20_000, groups, order) for groups in (10, 10_000)}
+    race(f"submit, finish and advance, by groups, {order}", cases, STEPS, ROUNDS)
+
+
+def checked_rules(count, order):
     priorities = {f"user{number}": number % 64 for number in range(count)}
     rules = [Rule(match=Match(user=user), priority=priority) for user, priority in priorities.items()]
     scheduler = Scheduler(Policy(pools=one_unit(order), rules=rules))
@@ -81,7 +80,13 @@ def test_rules(order, count, measure):
         ticket = scheduler.submit(NOW, user=user)
         assert (ticket.state, ticket.priority) == ("running", priority)
         scheduler.finish(ticket, NOW)
-    measure(f"submit and finish, by rules, {order}", f"{count:,} rules", run, STEPS, ROUNDS)
+    return run
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_rules(order, race):
+    cases = {f"{count:,} rules": checked_rules(count, order) for count in (10, 10_000)}
+    race(f"submit and finish, by rules, {order}", cases, STEPS, ROUNDS)
 
 
 def resident_bytes():

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -61,14 +62,12 @@ def test_the_whole_command(saved, measure, record_property):
     measure(group, "forebay replay, a new process", command, expected["total"]["requests"], 5)
 
 
-@pytest.mark.parametrize("jobs", [2, 1])
-@pytest.mark.parametrize(("rows", "policies"), [(25_000, 3000), (1_000_000, 100)])
-def test_sweep(rows, policies, jobs, divisor, measure):
+@pytest.mark.parametrize(("rows", "policies"), [(25_000, 2000), (1_000_000, 100)])
+def test_sweep(rows, policies, divisor, race):
     """Only the first round starts the processes. The ratio of one core's time to two's is the speed-up."""
     log, policies = whatif.generate(rows, days=max(rows // 70_000, 1)), max(policies // divisor, 3)
-
-    def sweep():
-        vary, goals = f"pools.main.capacity=64..{63 + policies}", ["dashboards.wait_p95<=2", "unfinished<=5%"]
-        assert len(whatif.tune(EXAMPLE, log, vary, goals, holdout=0, jobs=jobs).trials) == policies
-
-    measure(f"a sweep of {policies:,} policies over {rows:,} rows", f"{jobs} of the cores", sweep, rows * policies, 2)
+    vary, goals = f"pools.main.capacity=64..{63 + policies}", ["dashboards.wait_p95<=2", "unfinished<=5%"]
+    sweep = partial(whatif.tune, EXAMPLE, log, vary, goals, holdout=0)
+    cases = {"two cores": partial(sweep, jobs=2), "one core": partial(sweep, jobs=1)}
+    on_two, on_one = race(f"a sweep of {policies:,} policies over {rows:,} rows", cases, rows * policies, 5).values()
+    assert on_two.trials == on_one.trials and len(on_one.trials) == policies
