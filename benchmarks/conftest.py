@@ -44,7 +44,13 @@ def measure(benchmark: Any) -> Callable[..., Any]:
 def race(benchmark: Any) -> Callable[..., dict[str, Any]]:
     """`measure` for several cases, which take turns, so that a slow spell of the machine befalls them all."""
 
-    def race(group: str, cases: dict[str, Callable[[], object]], count: int, rounds: int) -> dict[str, Any]:
+    def race(
+        group: str,
+        cases: dict[str, Callable[[], object]],
+        count: int,
+        rounds: int,
+        pick: Callable[[list[float]], float] = min,
+    ) -> dict[str, Any]:
         results, seconds = {}, defaultdict(list)
 
         def one_round() -> None:
@@ -57,7 +63,7 @@ def race(benchmark: Any) -> Callable[..., dict[str, Any]]:
         benchmark.group = group
         benchmark.pedantic(one_round, rounds=rounds)
         if not benchmark.disabled:
-            SECONDS_EACH[group].update({case: min(times) / count for case, times in seconds.items()})
+            SECONDS_EACH[group].update({case: pick(times) / count for case, times in seconds.items()})
         return results
 
     return race

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import pytest
 from workload import POLICY, standard_log
@@ -64,10 +65,11 @@ def test_the_whole_command(saved, measure, record_property):
 
 @pytest.mark.parametrize(("rows", "policies"), [(25_000, 2000), (1_000_000, 100)])
 def test_sweep(rows, policies, divisor, race):
-    """Only the first round starts the processes. The ratio of one core's time to two's is the speed-up."""
+    """The median round counts, as one core is left undisturbed more often than two. Only the first starts processes."""
     log, policies = whatif.generate(rows, days=max(rows // 70_000, 1)), max(policies // divisor, 3)
     vary, goals = f"pools.main.capacity=64..{63 + policies}", ["dashboards.wait_p95<=2", "unfinished<=5%"]
     sweep = partial(whatif.tune, EXAMPLE, log, vary, goals, holdout=0)
     cases = {"two cores": partial(sweep, jobs=2), "one core": partial(sweep, jobs=1)}
-    on_two, on_one = race(f"a sweep of {policies:,} policies over {rows:,} rows", cases, rows * policies, 5).values()
+    group = f"a sweep of {policies:,} policies over {rows:,} rows"
+    on_two, on_one = race(group, cases, rows * policies, rounds=7, pick=median).values()
     assert on_two.trials == on_one.trials and len(on_one.trials) == policies
