@@ -224,10 +224,13 @@ async def test_a_handler_on_a_thread_keeps_its_grant_until_the_thread_is_done(ga
 @in_a_loop
 async def test_errors_and_cancellations_that_are_not_the_gate_s_pass_through(gate):
     async def asks_again(scope, receive, send):
+        permits.append(scope["state"]["permit"])
         await gate.acquire_async(units=9)
 
+    permits = []
     with pytest.raises(Rejected, match="too_large"):
         await Visit(Admission(asks_again, gate)).task
+    assert permits[0].state == "failed"
     with pytest.raises(InputError, match="unknown group"):
         await Visit(Admission(Echo(), gate, keywords), group="etl").task
     visits = [Visit(Admission(Echo(), gate)) for _ in range(2)]

@@ -85,18 +85,22 @@ class Admission:
             await _refuse(send, 503, exchange.permit.reason, self._retry_after)
 
     async def _serve(self, exchange: "_Exchange", scope: Scope, keywords: Mapping[str, Any]) -> None:
+        """This spells out `async with`, which is slower, and would mix the gate's errors with the application's."""
         try:
-            async with self._admit(**keywords) as permit:
-                exchange.permit = scope.setdefault("state", {})["permit"] = permit
-                if exchange.reader is None:
-                    await self._app(scope, exchange.receive_from_server, exchange.send)
-                else:
-                    permit.on_stop(exchange.on_stop)
-                    await self._app(scope, exchange.receive, exchange.send)
+            permit = exchange.permit = await self._admit(**keywords).__aenter__()
         except (Rejected, GateError) as error:
-            if exchange.permit is not None:  # it is the application's own, from another gate
-                raise
-            await self._answer(exchange.send, error)
+            return await self._answer(exchange.send, error)
+        try:
+            scope.setdefault("state", {})["permit"] = permit
+            if exchange.reader is None:
+                await self._app(scope, exchange.receive_from_server, exchange.send)
+            else:
+                permit.on_stop(exchange.on_stop)
+                await self._app(scope, exchange.receive, exchange.send)
+        except BaseException as error:
+            permit.__exit__(type(error), error, error.__traceback__)
+            raise
+        permit.release()
 
     async def _answer(self, send: Send, error: Rejected | GateError) -> None:
         if isinstance(error, GateError):
