@@ -17,9 +17,13 @@ def is_on_event_loop() -> bool:
 def warn_if_on_event_loop(stacklevel: int) -> None:
     """For a thread that is about to wait for a grant. `stacklevel` counts from the caller."""
     if is_on_event_loop():
-        warnings.warn(
-            "this wait blocks the event loop, so its tasks cannot release their permits; "
-            "in a coroutine, write `async with gate.admit(...)` or `await gate.acquire_async(...)`",
-            RuntimeWarning,
-            stacklevel + 1,
-        )
+        warn_of_blocked_loop(stacklevel + 1)
+
+
+def warn_of_blocked_loop(stacklevel: int) -> None:
+    warnings.warn(
+        "this wait blocks the event loop, so its tasks cannot release their permits; "
+        "in a coroutine, write `async with gate.admit(...)` or `await gate.acquire_async(...)`",
+        RuntimeWarning,
+        stacklevel + 1,
+    )

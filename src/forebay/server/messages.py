@@ -4,6 +4,7 @@ A frame is a length of four bytes and then a MessagePack list of messages. A cli
 `tag`s. Any change to a message that an older peer would misread needs a new `VERSION`.
 """
 
+import struct
 from typing import Any, Generic, Literal, Self, TypeVar
 
 import msgspec
@@ -165,6 +166,7 @@ class PoolEvent(Message, tag=16):
 ToServer = Declare | Hello | Admit | End | Ping | Call | Goodbye
 ToClient = Alive | InForce | Ready | Update | Result | PoolEvent
 
+_length = struct.Struct("!I").pack
 encode = msgspec.msgpack.Encoder().encode
 TO_SERVER = msgspec.msgpack.Decoder(list[ToServer])
 TO_CLIENT = msgspec.msgpack.Decoder(list[ToClient])
@@ -176,7 +178,7 @@ def framed(messages: list[Message]) -> bytes:
         starts = range(0, len(messages), MESSAGES_IN_A_FRAME)
         return b"".join(framed(messages[start : start + MESSAGES_IN_A_FRAME]) for start in starts)
     body = encode(messages)
-    return len(body).to_bytes(4) + body
+    return _length(len(body)) + body
 
 
 Received = TypeVar("Received")
@@ -191,9 +193,16 @@ class FrameReader(Generic[Received]):
 
     def read(self, data: bytes) -> list[Received]:
         """The messages that `data` completes."""
+        try:
+            body = data[4:]
+            if not self._buffer and data[:4] == _length(len(body)) and len(data) <= self._max_bytes:
+                return self._decode(body)  # one whole frame, as is usual
+            return self._join(data)
+        except (ValueError, RecursionError) as error:
+            raise ProtocolError(f"a frame is not valid: {error}") from None
+
+    def _join(self, data: bytes) -> list[Received]:
         buffer, messages = self._buffer, []
-        if not buffer and 4 + int.from_bytes(data[:4]) == len(data) <= self._max_bytes:  # one whole frame, as is usual
-            return self._messages(data[4:])
         buffer += data
         while len(buffer) >= 4:
             end = 4 + int.from_bytes(buffer[:4])
@@ -201,12 +210,6 @@ class FrameReader(Generic[Received]):
                 raise ProtocolError(f"a frame may have at most {self._max_bytes:,} bytes")
             if len(buffer) < end:
                 break
-            messages += self._messages(buffer[4:end])
+            messages += self._decode(buffer[4:end])
             del buffer[:end]
         return messages
-
-    def _messages(self, body: bytes | bytearray) -> list[Received]:
-        try:
-            return self._decode(body)
-        except (ValueError, RecursionError) as error:
-            raise ProtocolError(f"a frame is not valid: {error}") from None

@@ -10,13 +10,20 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, Self, SupportsIndex
 
 from forebay import _kernel
-from forebay._blocking import is_on_event_loop, warn_if_on_event_loop
+from forebay._blocking import is_on_event_loop, warn_of_blocked_loop
 from forebay.enums import Reason, State
 from forebay.errors import ForebayError, GateError, InputError, InputTypeError, Rejected
 from forebay.server.client.link import Link
 from forebay.server.client.loops import Mailbox, new_wakeup
-from forebay.server.client.session import QUEUED, RUNNING
-from forebay.server.client.ticket import TICKET_ATTRIBUTES, RemoteTicket, check_failure, pass_on, plain_amounts
+from forebay.server.client.ticket import (
+    QUEUED,
+    RUNNING,
+    TICKET_ATTRIBUTES,
+    RemoteTicket,
+    check_failure,
+    pass_on,
+    plain_amounts,
+)
 from forebay.server.messages import Ending
 
 if TYPE_CHECKING:
@@ -53,7 +60,7 @@ class RemotePermit:
                 if not is_on_event_loop() or ticket.request.get("queue_timeout") == 0:
                     decided.acquire()
                 elif not decided.acquire(timeout=ANSWER_SECONDS):
-                    warn_if_on_event_loop(stacklevel=3)
+                    warn_of_blocked_loop(stacklevel=3)
                     decided.acquire()
         except BaseException:
             self._end("cancel")

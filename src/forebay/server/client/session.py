@@ -14,7 +14,7 @@ from forebay.enums import Reason, State
 from forebay.errors import ForebayError, GateClosed, GateError, QueueTimeout, Rejected
 from forebay.policy import Policy
 from forebay.server.client.standby import Standby
-from forebay.server.client.ticket import RemoteTicket
+from forebay.server.client.ticket import QUEUED, RUNNING, STOPPING, RemoteTicket
 from forebay.server.limits import BEATS, SILENT_BEATS
 from forebay.server.messages import (
     Admit,
@@ -36,7 +36,6 @@ from forebay.server.messages import (
     Update,
 )
 
-QUEUED, RUNNING, STOPPING = State.QUEUED, State.RUNNING, State.STOPPING
 FINISHED, AS_FINISHED = State.FINISHED, Reason.FINISHED
 PATIENCE = 1.0  # seconds without a ready server before it counts as out of reach
 

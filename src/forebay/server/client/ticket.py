@@ -15,6 +15,8 @@ from forebay.scheduler import Scheduler
 from forebay.server.limits import MAX_REQUEST_BYTES
 from forebay.server.messages import View, encode
 
+QUEUED, RUNNING, STOPPING = State.QUEUED, State.RUNNING, State.STOPPING  # an enum is slow to give its members
+
 _CHECKER = Scheduler(Policy.from_dict({"pools": {"any": {}}}))  # it gives bad arguments the errors that a gate would
 _CHECKER._warn = lambda text: None  # only the server knows which amounts the policy names
 _ENDED = _CHECKER.submit(0)
@@ -51,7 +53,7 @@ class RemoteTicket:
         self._error: ForebayError | None = None  # why it was refused, or lost
         self._wake: Callable[[], object] | None = None  # called once, when its wait is over
         self._on_stop: list[Callable[[], object]] | None = None  # called once, when it must stop or has ended
-        self.state: State = State.QUEUED
+        self.state: State = QUEUED
         self.reason: Reason | None = None
         self.started: float | None = None
         self.ended: float | None = None

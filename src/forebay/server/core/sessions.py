@@ -46,7 +46,6 @@ from forebay.server.messages import (
     ProtocolError,
     Ready,
     Update,
-    View,
 )
 
 MAX_CLAIMS = 2 * MAX_REQUESTS  # with those that were refused, and that the client has yet to end
@@ -73,7 +72,8 @@ class Session(Owner):
             return
         if (ticket := claim.ticket) is not None:
             failure = None if (refusal := ticket.refusal()) is None else Failure.of(refusal)
-            self.connection.push(Update(claim.tag, View(*read_view(ticket)), failure))
+            view: Any = read_view(ticket)  # a tuple, which is encoded as a `View` is, and is quicker to make
+            self.connection.push(Update(claim.tag, view, failure))
         elif claim.error is not None:
             self.connection.push(Update(claim.tag, None, Failure.of(claim.error)))
 

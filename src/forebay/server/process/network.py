@@ -37,29 +37,24 @@ class Term:
 
     def run(self, step: Callable[..., object], *arguments: Any) -> None:
         """Makes a call on the core, with the time as its last argument, and carries out what follows from it."""
-        if self.ended.done():
-            return
-        if (now := clock()) >= self._store.leads_until:
+        if (now := clock()) >= self._store.leads_until or self.ended.done():
             return self.end()
-        core = self.core
         try:
             step(*arguments, now)
-            if core.output:
-                self._send(now)
-            if now >= core.saver.due:
-                self._store_state(now)
-            if (deadline := core.next_deadline()) < self._alarm_time:
-                self._set_alarm(deadline, now)
         except Exception as error:
             # The accounts may be half changed. A new server rebuilds them from its clients, so ending is safe.
-            self.end(error)
+            return self.end(error)
+        self._carry_out(now)
 
-    def receive(self, connection: Connection, data: bytes, now: float) -> None:
+    def receive(self, connection: Connection, data: bytes) -> None:
+        if (now := clock()) >= self._store.leads_until or self.ended.done():
+            return self.end()
         try:
             self.core.receive(connection, data, now)
         except Exception:  # one client must not end the server. Its next declaration sets its requests right
             log.exception("closed a client's connection after an error")
             connection.close()
+        self._carry_out(now)
 
     def tick(self) -> None:
         self._alarm_time = inf
@@ -89,6 +84,18 @@ class Term:
         except OSError:
             pass
 
+    def _carry_out(self, now: float) -> None:
+        core = self.core
+        try:
+            if core.output:
+                self._send(now)
+            if now >= core.saver.due:
+                self._store_state(now)
+            if (deadline := core.next_deadline()) < self._alarm_time:
+                self._set_alarm(deadline, now)
+        except Exception as error:
+            self.end(error)
+
     def _gone(self, pid: int) -> None:
         self._unwatch(pid)
         self.run(self.core.process_gone, pid)
@@ -99,7 +106,7 @@ class Term:
         os.close(descriptor)
 
     def _send(self, now: float) -> None:
-        while self.core.output and clock() < self._store.leads_until:
+        while self.core.output and (self._store.leads_until == inf or clock() < self._store.leads_until):
             connection = self.core.output.pop()
             transport, data = connection.transport, connection.take_output()
             if transport.is_closing():
@@ -148,13 +155,14 @@ class Client(asyncio.Protocol):
         peer = peer_of(transport.get_extra_info("socket")) if self._is_unix else None
         pid = peer[0] if peer and peer[0] else None
         term.watch(pid)
+        transport.set_write_buffer_limits(0)  # uvloop then writes at once, and not at the end of its turn
         self._connection = term.core.connect(transport, clock(), is_owner=self._is_unix, pid=pid)
         if self._connection.is_closed:
             term.tick()
 
     def data_received(self, data: bytes) -> None:
         if self._term is not None and self._connection is not None:
-            self._term.run(self._term.receive, self._connection, data)
+            self._term.receive(self._connection, data)
 
     def connection_lost(self, error: Exception | None) -> None:
         if self._term is not None and self._connection is not None:
