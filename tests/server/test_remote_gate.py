@@ -176,6 +176,38 @@ def test_calls_made_in_one_turn_of_a_loop_go_in_one_write(server, connect):
     assert len(writes) <= 4  # admissions, releases, the snapshot and perhaps a heartbeat
 
 
+def test_many_tasks_that_are_admitted_together_resume_in_order_and_half_at_a_time():
+    async def main():
+        mailbox = loops.Mailbox(asyncio.get_running_loop())
+        futures, done = [mailbox.loop.create_future() for _ in range(40)], []
+        mailbox.due.extend(futures)
+        mailbox.deliver()
+        for _ in range(3):
+            done.append([future.done() for future in futures])
+            await asyncio.sleep(0)
+        return done
+
+    assert asyncio.run(main()) == [[number < count for number in range(40)] for count in (20, 30, 40)]
+
+
+@pytest.mark.parametrize("library", ["asyncio", "uvloop"])
+@pytest.mark.parametrize("turns_held", [0, 1, 5])
+def test_a_task_s_release_is_sent_though_it_then_does_nothing(server, connect, library, turns_held):
+    running = server()
+    gate, other = connect(running.address), connect(running.address)
+
+    async def main():
+        async with gate.admit():
+            for _ in range(turns_held):
+                await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        assert not gate._link.session.outbox
+        until(lambda: use(other) == (0, 0))
+
+    pytest.importorskip(library).run(main())
+
+
 @pytest.mark.parametrize("library", ["asyncio", "uvloop"])
 def test_a_loop_reads_through_a_restart_and_leaves_no_descriptor_open(server, connect, library):
     running = server()

@@ -210,7 +210,10 @@ class Link:
                 mailbox.unwatch()
             elif not self._has_reader:
                 self._receive(mailbox)
-        mailbox.deliver()
+        if mailbox.due:
+            mailbox.deliver()
+            if not self.session.waiters:  # the tasks that it has woken run first, so their calls need no further turn
+                self._send_soon(mailbox)
 
     def _send(self) -> None:
         session, unsent = self.session, self._unsent

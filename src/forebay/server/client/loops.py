@@ -15,6 +15,7 @@ from forebay.enums import State
 from forebay.server.client.ticket import RemoteTicket
 
 STOPPED_SECONDS = 1.0  # after which a loop that is not running loses the grants that its tasks have not seen
+FEW_TASKS = 16  # up to this many are all woken in one turn
 
 
 class Mailbox:
@@ -68,11 +69,15 @@ class Mailbox:
         return [ticket for ticket in tickets if self.unseen.pop(ticket, False)]
 
     def deliver(self) -> None:
-        self._is_posted = False
-        while self.due:
+        """Many tasks are woken half at a time, so the server works on one half's calls while the loop runs the next."""
+        self._is_posted, count = False, len(self.due)
+        for _ in range(count if count <= FEW_TASKS else count // 2):
             future = self.due.popleft()
             if not future.done():
                 future.set_result(None)
+        if self.due:
+            self._is_posted = True
+            self.loop.call_soon(self.deliver)
 
 
 def new_wakeup(mailbox: Mailbox | None) -> tuple[Callable[[], object], Awaitable[object]]:
