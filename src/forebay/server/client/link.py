@@ -26,6 +26,7 @@ from forebay.server.client.callbacks import Callbacks
 from forebay.server.client.dialing import Dialer
 from forebay.server.client.loops import Mailbox
 from forebay.server.client.session import Answer, Session
+from forebay.server.client.spinning import Spinner
 from forebay.server.client.ticket import RemoteTicket
 from forebay.server.host import clock
 from forebay.server.messages import TO_CLIENT, Ending, FrameReader, Options, PoolEvent, ProtocolError, framed
@@ -60,7 +61,7 @@ class Link:
         self._bell, self._bell_rope = socket.socketpair()
         self._bell_rope.setblocking(False)
         self._mailboxes: dict[asyncio.AbstractEventLoop, Mailbox] = {}
-        self.callbacks = Callbacks()
+        self.callbacks, self._spinner = Callbacks(), Spinner()
         self._is_dialing = self._is_sending = self._has_left = False
         self._has_reader = False  # whether a thread is reading its own answer
         self._is_napping = False
@@ -94,7 +95,7 @@ class Link:
                     return self._listen()
                 is_reader = self._has_reader = self._may_nap = True
                 poller = self._poller
-            poller.poll(NAP_SECONDS * 1000)
+            self._spinner.poll(poller, NAP_SECONDS)
         finally:
             if is_reader:
                 self._has_reader = False  # before anything that Ctrl-C could interrupt
@@ -201,6 +202,8 @@ class Link:
             if self.session.waiters:
                 mailbox.watch(self._socket, self._read_for)
                 self._may_nap = True
+                if len(self.session.waiters) == 1:
+                    self._spinner.keep_turning(mailbox.loop, self.session.waiters)
 
     def _read_for(self, mailbox: Mailbox) -> None:
         if self.is_inherited:

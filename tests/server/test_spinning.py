@@ -1,0 +1,60 @@
+"""When a lone caller spins for its answer, and when it sleeps, in virtual time."""
+
+from collections import deque
+from functools import partial
+
+import pytest
+
+from forebay.server.client import spinning
+
+STEP = spinning.SPIN_SECONDS / 9.5  # of each look at the socket, or turn of the loop
+
+
+class Caller:
+    """It plays the clock, the poller and the loop."""
+
+    def __init__(self, kind):
+        self.kind, self.now, self.spinner, self.ready = kind, 1.0, spinning.Spinner(), deque()
+
+    def wait(self, looks_needed):
+        """Returns how often it looked for the answer without sleeping."""
+        self.looks, self.waiters = 0, [None] * looks_needed
+        if self.kind == "thread":
+            self.spinner.poll(self, 1)
+            assert not self.waiters
+        else:
+            self.spinner.keep_turning(self, self.waiters)
+            while self.ready:
+                self.poll(0)
+                self.ready.popleft()()
+        return self.looks
+
+    def poll(self, milliseconds):
+        if milliseconds:
+            self.waiters.clear()
+        else:
+            self.now, self.looks = self.now + STEP, self.looks + 1
+            self.waiters.pop()
+        return not self.waiters
+
+    def call_soon(self, *call):
+        self.ready.append(partial(*call))
+
+
+@pytest.fixture(params=["thread", "loop"])
+def caller(request, monkeypatch):
+    made = Caller(request.param)
+    monkeypatch.setattr(spinning, "perf_counter", lambda: made.now)
+    return made
+
+
+def test_a_spin_ends_with_the_answer_or_with_its_time(caller):
+    assert [caller.wait(looks) for looks in (1, 9, 3, 50)] == [1, 9, 3, 10]
+
+
+@pytest.mark.parametrize("looks", [10, 50], ids=["seen late", "not seen"])
+def test_spinning_that_fails_becomes_rare_and_comes_back_when_it_pays(caller, looks):
+    spins = [number for number in range(1100) if caller.wait(looks)]
+    assert spins == [0, 3, 10, 25, 56, 119, 246, 501, 757, 1013]
+    assert [caller.wait(2) for _ in range(300)][-100:] == [2] * 100
+    assert [caller.wait(each) for each in (50, 2, 2, 2)] == [10, 0, 0, 2]
