@@ -51,11 +51,11 @@ class Parts(NamedTuple):
         return dict(zip(self.names, np.split(order, self.sizes.cumsum()[:-1]), strict=True))
 
     def wait_figures(self, waits: Seconds) -> list[dict[str, Any]]:
-        """The mean and percentiles of each part, leaving out NaN. They are None if that is all."""
-        known = self.gathered(waits)
+        """For each part, how many `requests` have a wait that is not NaN; their mean and percentiles, or Nones."""
+        known, keys, nothing = self.gathered(waits), ("requests", *WAIT_FIGURES), (0, *[None] * len(WAIT_FIGURES))
         parts = (known.stops - known.starts).tolist(), known.sums(), known.percentiles([50, 95, 99, 100])
         return [
-            dict(zip(WAIT_FIGURES, [total / count, *figures], strict=True)) if count else dict.fromkeys(WAIT_FIGURES)
+            dict(zip(keys, [count, total / count, *figures] if count else nothing, strict=True))
             for count, total, figures in zip(*parts, strict=True)
         ]
 

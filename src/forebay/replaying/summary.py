@@ -252,7 +252,7 @@ class Rows:
     def _figures(
         self, parts: Parts, figures: list[dict[str, Any]], part_by_kind: Counts, counted: dict[str, str]
     ) -> dict[str, dict[str, Any]]:
-        """Adds the other fields to the `figures` of each part's waits."""
+        """Adds the other fields to the `figures` of each part's waits, whose `requests` then counts all its rows."""
         fields = {field: self._counts(column, part_by_kind, len(parts.names)) for field, column in counted.items()}
         lost = parts.gathered(self._columns["lost"]).sums() if self._has_lost else [0.0] * len(parts.names)
         others = {"requests": parts.sizes.tolist(), "lost": lost}

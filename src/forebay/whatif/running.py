@@ -78,9 +78,7 @@ class Run:
 
     def _by_group_and_total(self, waits: NDArray[np.float64]) -> dict[str, Any]:
         def figures(parts: Parts) -> dict[str, Any]:
-            known = parts.gathered(waits)
-            each = zip(parts.names, known.stops - known.starts, parts.wait_figures(waits), strict=True)
-            return {name: {"requests": int(count), **of_waits} for name, count, of_waits in each}
+            return dict(zip(parts.names, parts.wait_figures(waits), strict=True))
 
         return figures(Parts.whole("total", len(waits))) | {"groups": figures(self._groups())}
 
