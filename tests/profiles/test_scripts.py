@@ -456,3 +456,70 @@ def test_another_vendor_s_statement_is_never_called_unrelated(owner, system):
 def test_where_a_profile_departs_from_its_script_it_says_so(system, sql, remark):
     [notice] = [each for each in system().execute(sql) if not each.skipped]
     assert remark in notice
+
+
+@pytest.mark.parametrize(
+    ("system", "sql"),
+    [
+        *(
+            (PolarDB, f"SET GLOBAL max_parallel_degree = 4\n  {rest}")
+            for rest in ("* 2", "DIV 2;", "- -1", "<< 1", "+ @more", "* (1 + 1)", "+ ABS(2)", "*\n2", "0;", ".5")
+        ),
+        (PolarDB, "SET GLOBAL max_parallel_degree = '1'\n'6'"),
+        (Hologres, "ALTER USER ann SET hg_experimental_serverless_computing_max_cores = '1'\n'28';"),
+        (Hologres, "CALL hg_create_query_queue('a'\n|| 'b')"),
+        (Dws, "SET max_active_statements = '1'::int\n+ 1"),
+        (Dws, "CREATE RESOURCE POOL p; CREATE USER ann RESOURCE POOL 'p'\n'q';"),
+        (Synapse, "EXEC sp_addrolemember 'largerc', 'ann'\n  + 'e'"),
+    ],
+)
+def test_a_value_that_goes_on_in_the_next_line_is_refused(system, sql):
+    with pytest.raises(PolicyError, match=r"^line 2: .*goes on in this line"):
+        system().execute(sql)
+
+
+def test_a_list_that_goes_on_in_the_next_line_is_refused():
+    with pytest.raises(PolicyError, match=r"^line 2: .*takes no further value"):
+        Dws().execute("SET max_active_statements = 1\n, 2")
+
+
+@pytest.mark.parametrize("line", ["- Then the rest", "* Done", "=======", "2. Next", "/", "In 2024", "3 more to go"])
+def test_prose_below_a_value_is_no_part_of_it(line):
+    sql = "SET max_active_statements = 7"
+    assert policy_after(Dws, f"{sql}\n{line}\n1. SELECT 1") == policy_after(Dws, sql)
+
+
+def test_a_backslash_continues_a_string_of_transact_sql():
+    policy = policy_after(Synapse, "EXEC sp_addrolemember 'largerc', 'an\\\nne'")
+    assert Scheduler(policy).submit(0, user="anne").group == "largerc"
+
+
+@pytest.mark.parametrize(
+    ("system", "sql"),
+    [
+        (Hologres, f"ALTER USER a {SERVERLESS}; ALTER USER b {SERVERLESS};\nALTER USER a RENAME TO b"),
+        (Hologres, f"ALTER USER b IN DATABASE d {SERVERLESS};\nALTER ROLE a RENAME TO b"),
+        (Hologres, f"ALTER DATABASE a {SERVERLESS}; ALTER DATABASE b {SERVERLESS};\nALTER DATABASE a RENAME TO b"),
+        (Dws, "CREATE USER b;\nALTER USER a RENAME TO b"),
+    ],
+)
+def test_a_rename_onto_a_name_in_use_is_refused(system, sql):
+    with pytest.raises(PolicyError, match=r"^line 2: \w+ 'b' exists"):
+        system().execute(sql)
+
+
+def test_a_user_may_take_the_name_of_a_database_or_of_a_dropped_user():
+    before = f"ALTER DATABASE b {SERVERLESS}; ALTER USER b {SERVERLESS};"
+    after = f"DROP USER b; ALTER USER a {SERVERLESS}; ALTER USER a RENAME TO b"
+    assert policy_after(Hologres, before + after) == policy_after(Hologres, before)
+
+
+@pytest.mark.parametrize("system", [Hologres, Dws, Synapse])
+def test_postgresql_s_own_settings_are_not_taken_for_polardb_s(system):
+    notices = system().execute("""
+        ALTER SYSTEM SET max_parallel_workers = 8;
+        max_parallel_workers = 8;
+        ALTER TABLE t SET (parallel_workers = 4);
+        SET GLOBAL max_parallel_workers = 8;
+    """)
+    assert ["PolarDB" in notice for notice in notices] == [False, False, False, True]

@@ -225,7 +225,8 @@ class DwsScript(PostgresScript):
             return None
         if self.take("RENAME", "TO"):
             new = self.name("the new name")
-            return (lambda: self._rename_user(name, new)) if name in self._profile._users else None
+            is_known = name in self._profile._users or new in self._profile._users
+            return (lambda: self._rename_user(name, new)) if is_known else None
         is_new = verb == "CREATE" and (self._at_end_of_user() or USER_CLAUSE.match(self.peek().key))  # and not prose
         while not self._at_end_of_user():
             if self.take("NODE", "GROUP"):

@@ -82,7 +82,7 @@ class HologresScript(PostgresScript):
             user = None if self.take("ALL") else self.name("the user's name")
             database = self.name("the database's name") if self.take("IN", "DATABASE") else None
         if (user or database) and self.take("RENAME", "TO"):
-            return self._moving(noun, {user or database: self.name("the new name")})
+            return self._renaming(noun, user or database, self.name("the new name"))
         self.take("WITH")
         change = self.change(self._profile._settings)
         if change is None:
@@ -102,12 +102,22 @@ class HologresScript(PostgresScript):
         noun = self.take_any("USER", "ROLE", "DATABASE")
         return None if noun is None else self._moving(noun, dict.fromkeys(self.dropped_names()))
 
+    def _renaming(self, noun: str, old: str | None, new: str) -> Action | None:
+        """A user or database is known to exist once something has been set for it."""
+
+        def refuse() -> None:
+            raise PolicyError(f"{noun.lower()} {new!r} exists; drop it first, or choose another name")
+
+        return refuse if self._scopes_of(noun, new) else self._moving(noun, {old: new})
+
+    def _scopes_of(self, noun: str, name: str | None) -> list[Scope]:
+        self._scopes[name] = [scope for scope in dict.fromkeys(self._scopes[name]) if scope in self._profile._scopes]
+        return [scope for scope in self._scopes[name] if scope[noun == "DATABASE"] == name]
+
     def _moving(self, noun: str, new_names: Mapping[str | None, str | None]) -> Action | None:
         """Settings follow a user or a database to its new name, and go with one that has none."""
         scopes, is_database = self._profile._scopes, noun == "DATABASE"
-        for name in new_names:
-            self._scopes[name] = [scope for scope in dict.fromkeys(self._scopes[name]) if scope in scopes]
-        affected = [scope for name in new_names for scope in self._scopes[name] if scope[is_database] == name]
+        affected = [scope for name in new_names for scope in self._scopes_of(noun, name)]
 
         def move() -> None:
             for user, database in affected:

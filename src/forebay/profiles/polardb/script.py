@@ -26,6 +26,7 @@ class PolarDBScript(Script):
         other_names=r"(loose_)?(parallel_query_switch|force_parallel_mode|thread_pool_\w+|ccl_\w+|max_execution_time)"
         "|(add|del)_ccl_rule",
         other_statements="(create|alter|drop|set) (resource group|polar_resource_control)",
+        shared="(max_)?parallel_workers",
     )
 
     def __init__(self, sql: str, profile: Configuration, session: Connection, in_own_session: bool) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from forebay.errors import PolicyError, suggest
 from forebay.profiles.sql.tokens import Dialect, Kind, Token, tokenize
+from forebay.profiles.sql.words import OPERATORS
 
 CURLY_QUOTES = frozenset("\u2018\u2019\u201c\u201d")
 
@@ -72,6 +73,11 @@ class Reader:
         text = prefix + self._literal().text
         if self.take(":", ":"):
             self.name("a type")
+        if self._at_rest_of_value():
+            raise self.error(
+                f"{label}: the value goes on in this line, and expressions are not evaluated; "
+                "write it as one value, or put the ',' or ';' that is missing before this line"
+            )
         return text
 
     def optional_value(self, label: str) -> str | None:
@@ -114,4 +120,20 @@ class Reader:
             raise self.error("these are typographic quotes; use straight ones")
         if token.kind is Kind.WORD and "'" in token.text:
             raise self.error("a quote touches the word before it; add a space, or the quote that is missing")
+        if token.kind is self.peek(1).kind is Kind.TEXT and self.peek(1).starts_line:
+            message = "a string goes on in this line; write it as one, or put the ',' or ';' that is missing before it"
+            raise self.error(message, self.peek(1))
         return self.next()
+
+    def _at_rest_of_value(self) -> bool:
+        """Whether a new line has an operator and an operand, or a literal alone. Prose may start with a bullet too."""
+        if not self.peek().starts_line or (self.peek().kind is Kind.WORD and self.peek().text.istitle()):
+            return False
+        operators = next((ahead for ahead in range(4) if self.peek(ahead).key not in OPERATORS), 0)
+        operand, after = self.peek(operators), self.peek(operators + 1)
+        is_step = operand.kind is Kind.NUMBER and operand.text.endswith(".")
+        is_literal = operand.kind in (Kind.NUMBER, Kind.TEXT) and not is_step
+        if not operators:
+            return is_literal and (after.starts_line or after.key == ";")
+        is_word = operand.kind is Kind.WORD and after.key in ("(", ";")
+        return is_literal or is_word or operand.key in ("(", "@", "CASE", "TRUE", "FALSE")

@@ -165,6 +165,8 @@ class Script(Reader, ABC):
         if action is None:
             self.position = start
             self._refuse_near_miss()
+        elif self.at(",") and self.peek().starts_line:
+            raise self.unexpected("the end of the statement", "; it takes no further value")
         elif not (self.peek().starts_line or self.at(";") or self.peek().key in STARTERS or self.at_boundary()):
             raise self.unexpected("the end of the statement", "; if this line is prose, make it a comment")
         return action

@@ -34,6 +34,7 @@ class Vocabulary(NamedTuple):
     modelled: tuple[str, ...] = ()  # its settings, where `settings` also matches some that are not modelled
     other_names: str = "(?!)"  # settings and procedures that it has, and that are not modelled
     other_statements: str = "(?!)"  # the first words of such statements; its groups hold the words to quote
+    shared: str = "(?!)"  # settings that PostgreSQL has too, so that only MySQL's form of SET tells whose they are
 
     def has(self, name: str) -> bool:
         """Whether a setting or procedure is modelled, or is a misspelling of one that is."""
@@ -141,11 +142,13 @@ class Skipped:
         keys = [token.key or ANY for token in self.tokens]
         if any(all(key in (ANY, self._at(at).key) for at, key in enumerate(head)) for head in vocabulary.heads):
             return True
+        is_mysql = not {"GLOBAL", "PERSIST", "PERSIST_ONLY", "@"}.isdisjoint(keys)
         return re.match(vocabulary.clauses, " ".join(keys).lower()) is not None or any(
             token.kind is Kind.WORD
             and (self._is_called(index) or self._is_set(index))
             and not self._is_data(index)
-            and vocabulary.has(token.text[:100].partition("'")[0].lower())
+            and vocabulary.has(name := token.text[:100].partition("'")[0].lower())
+            and (is_mysql or not re.fullmatch(vocabulary.shared, name))
             for index, token in enumerate(self.tokens)
         )
 

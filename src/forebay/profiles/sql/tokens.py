@@ -12,6 +12,7 @@ MAX_CHARACTERS = 4_000_000
 MAX_NESTING = 100
 FENCE = re.compile(r"^[ \t]*```\w*[ \t]*(?=\r?$)", re.MULTILINE)  # around code that was copied from a page
 LINE_END = re.compile(r"\r\n?|\n")
+CONTINUATION = re.compile(r"\\\r?\n")  # Transact-SQL leaves it out of a string
 
 
 class Dialect(Enum):
@@ -66,7 +67,8 @@ def tokenize(sql: str, dialect: Dialect) -> list[Token]:
             if last_line > line:
                 raise PolicyError(f"line {line}: a quote is left open in this comment; close or remove it")
             continue
-        tokens.append(Token(kind, found.text, key, line, starts_line))
+        text = CONTINUATION.sub("", found.text) if kind is Kind.TEXT and dialect is Dialect.TSQL else found.text
+        tokens.append(Token(kind, text, key, line, starts_line))
         depth = 0 if key == ";" else max(0, depth + (key == "(") - (key == ")"))
         if depth > MAX_NESTING:
             raise PolicyError(f"line {line}: brackets are nested more than {MAX_NESTING} deep")

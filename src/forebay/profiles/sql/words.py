@@ -21,6 +21,7 @@ SYNONYMS = {"ADD": "CREATE", "MODIFY": "ALTER", "UPDATE": "ALTER", "DELETE": "DR
 SECRETS = _words("PASSWORD IDENTIFIED SECRET")
 # What may follow BEGIN, COMMIT or ROLLBACK, where they are about a transaction.
 TRANSACTION_WORDS = _words("TRAN TRANSACTION WORK ISOLATION READ TO AND")
+OPERATORS = _words("+ - * / % | & ^ < > = ! . DIV MOD AND OR XOR IS IN NOT LIKE BETWEEN")
 # What follows one of these belongs to the same statement.
 CONNECTIVES = PRIVILEGES | _words(
     ", ( = | + AS UNION ALL EXCEPT INTERSECT EXPLAIN ANALYZE SELECT WHERE AND OR NOT ON WHEN THEN HAVING FOR"
