@@ -13,6 +13,7 @@ from forebay.profiles.sql.tokens import Kind, Token
 Rows: TypeAlias = Sequence[Mapping[str, str | float | None]]  # at least one, with names in lower case
 
 MAX_TOKENS = 1000
+TEXT = "TEXT COLLATE RTRIM"  # Transact-SQL compares text without its trailing spaces
 WORDS = frozenset({"AND", "OR", "NOT", "IN", "IS", "NULL", "LIKE", "BETWEEN", "LOWER", "UPPER"})
 MARKS = frozenset("(),=<>!")
 
@@ -24,7 +25,7 @@ def has_row(rows: Rows, where: Sequence[Token]) -> bool | None:
     if len(where) > MAX_TOKENS or is_like_with_ranges or None in (parts := list(_translated(where, columns))):
         return None
     values = [token.text.casefold() if token.kind is Kind.TEXT else token.text for token in where if _is_value(token)]
-    types = ["TEXT" if any(isinstance(row[name], str) for row in rows) else "NUMERIC" for name in columns]
+    types = [TEXT if any(isinstance(row[name], str) for row in rows) else "NUMERIC" for name in columns]
     folded = [[value.casefold() if isinstance(value, str) else value for value in row.values()] for row in rows]
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute(f"CREATE TABLE v ({', '.join(map(' '.join, zip(columns, types, strict=True)))})")

@@ -43,7 +43,8 @@ class Script(Reader, ABC):
         self.line = 1  # of the statement in hand
         self.is_taken = True  # false in a branch that is not
         self.barrier = ""  # why nothing can be applied here
-        self.applied = 0
+        self.changes = 0  # the statements that change something for good, in any branch
+        self._applied = 0
         self._applied_at_begin: int | None = None  # in a transaction
         self._in_own_session = in_own_session
         self._reached = 0  # by the latest statement that was only tried
@@ -72,6 +73,7 @@ class Script(Reader, ABC):
             return
         start, self.line = self.position, self.peek().line
         action = self._whole_statement()
+        self.changes += action is not None and not isinstance(action, Passing)
         if action is None:
             self.position = start
             self.skipped(self._pass_over())
@@ -81,7 +83,7 @@ class Script(Reader, ABC):
             if self.barrier:
                 raise PolicyError(f"workload management cannot be applied {self.barrier}; move the statement out")
             action()
-            self.applied, self._last_applied = self.applied + 1, self.line
+            self._applied, self._last_applied = self._applied + 1, self.line
 
     def skipped(self, skipped: Skipped) -> None:
         skipped.check(self.VOCABULARY)
@@ -97,14 +99,18 @@ class Script(Reader, ABC):
     def not_modelled(self, name: str) -> None:
         self.notice(f"{name} is not modelled, so the policy is as if it were not there")
 
+    @property
+    def has_uncommitted(self) -> bool:
+        return self._applied_at_begin not in (None, self._applied)
+
     def follow_transaction(self, skipped: Skipped) -> bool:
         """Refuses a rollback of anything that was applied. Returns whether a transaction has ended."""
         verb, rest = skipped.leader, skipped.tokens[1:3]
         if rest and not rest[0].starts_line and rest[0].key not in TRANSACTION_WORDS:
             return False
         if verb in ("BEGIN", "START") and self._applied_at_begin is None:
-            self._applied_at_begin = self.applied
-        if verb in ("ROLLBACK", "ABORT") and self._applied_at_begin not in (None, self.applied):
+            self._applied_at_begin = self._applied
+        if verb in ("ROLLBACK", "ABORT") and self.has_uncommitted:
             raise PolicyError("a rollback of workload management is not modelled; remove that transaction")
         if has_ended := verb in ("COMMIT", "END", "ROLLBACK", "ABORT") and all(token.key != "TO" for token in rest):
             self._applied_at_begin = None

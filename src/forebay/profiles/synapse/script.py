@@ -10,7 +10,7 @@ from forebay.profiles.sql.catalog import Rows
 from forebay.profiles.sql.reader import LineError
 from forebay.profiles.sql.script import Action, Passing, in_turn
 from forebay.profiles.sql.skipping import ANY, Vocabulary, is_near_any
-from forebay.profiles.sql.tokens import Kind
+from forebay.profiles.sql.tokens import Kind, Token
 from forebay.profiles.sql.tsql import TsqlScript
 from forebay.profiles.sql.words import STARTERS
 from forebay.profiles.synapse import classifiers, groups
@@ -81,6 +81,9 @@ class SynapseScript(TsqlScript):
     def catalog(self, view: str) -> Rows | None:
         profile = self._profile
         return catalog(view, profile._all_groups(), profile._effective(), list(profile._classifiers.values()))
+
+    def names_catalog(self, tokens: list[Token]) -> bool:
+        return any(token.kind is not Kind.TEXT and "workload_" in token.text.lower() for token in tokens)
 
     def conclude(self) -> None:
         super().conclude()
