@@ -11,7 +11,7 @@ from itertools import permutations
 import pytest
 from release.sizes import sized
 
-from forebay import Gate, InputError, PolicyError, Scheduler
+from forebay import Gate, InputError, PolicyError, Scheduler, replay
 from forebay.profiles import Dws, Hologres, PolarDB, Synapse
 
 OPTIONS = "(MIN_PERCENTAGE_RESOURCE = 20, CAP_PERCENTAGE_RESOURCE = 60, REQUEST_MIN_RESOURCE_GRANT_PERCENT = 5)"
@@ -388,6 +388,14 @@ def test_a_view_reads_a_gate_and_its_permits():
 def test_a_view_names_a_source_that_is_not_one():
     with pytest.raises(InputError, match="expected a Scheduler, a replay's Result or tickets, got str"):
         Synapse().groups("loads")
+    with pytest.raises(InputError, match="give each Scheduler as an argument of its own"):
+        Synapse().groups([Scheduler(Synapse().policy())])
+
+
+def test_a_view_counts_a_replay_once():
+    synapse = Synapse()
+    result = replay(synapse.policy(), {"arrival": [0], "duration": [1]})
+    assert sum(row["total_request_count"] for row in synapse.groups(result, result)) == 1
 
 
 def test_only_execute_needs_sqlglot():

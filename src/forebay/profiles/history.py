@@ -26,7 +26,7 @@ class History:
 
     def __init__(self, sources: Iterable[Source], at: float | None) -> None:
         self._tickets: dict[int, Ticket] = {}
-        self._results: list[Result] = []
+        self._results: dict[int, Result] = {}
         self._columns: dict[str, NDArray[Any]] = {}
         clocks = [self._add(source) for source in sources]
         if at is None:
@@ -41,7 +41,8 @@ class History:
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self._columns:
             of_tickets = np.array([_attribute(ticket, name) for ticket in self._tickets.values()], TYPES.get(name, "O"))
-            self._columns[name] = np.concatenate([of_tickets, *(_column(result, name) for result in self._results)])
+            of_results = (_column(result, name) for result in self._results.values())
+            self._columns[name] = np.concatenate([of_tickets, *of_results])
         return self._columns[name]
 
     def rows(self, mask: Mask, *names: str) -> Iterable[tuple[Any, ...]]:
@@ -59,11 +60,13 @@ class History:
             self._add(source.tickets())
             return (source._now_us or 0) / US_PER_SECOND
         if isinstance(source, Result):
-            self._results.append(source)
+            self._results[id(source)] = source
             return 0.0
         items: Any = source if isinstance(source, Iterable) else [source]
         for item in items:
             ticket = item.ticket if isinstance(item, Permit) else item
+            if isinstance(item, Scheduler | Gate | Result):
+                raise InputTypeError(f"give each {type(item).__name__} as an argument of its own, not in a list")
             if not isinstance(ticket, Ticket):
                 raise InputTypeError(f"expected a Scheduler, a replay's Result or tickets, got {type(ticket).__name__}")
             self._tickets[id(ticket)] = ticket
