@@ -45,11 +45,12 @@ async def complete(request: Request) -> StreamingResponse:
     order = {"user": request.headers.get("x-user"), "prompt": (await request.body()).decode(errors="replace")}
 
     async def tokens() -> AsyncIterator[str]:
+        count = 0
+        request.state.permit.settle({"tokens": count})  # however the stream ends, what is not used is given back
         async with backend.stream("POST", "/", json=order | {"max_tokens": max_tokens(request)}) as answer:
-            count = 0
             async for token in answer.aiter_lines():
                 count += 1
-                request.state.permit.settle({"tokens": count})  # however the stream ends, the rest is given back
+                request.state.permit.settle({"tokens": count})
                 yield token + "\n"
 
     return StreamingResponse(tokens(), media_type="text/plain")

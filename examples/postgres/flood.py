@@ -2,7 +2,7 @@
 Then the search for one server's knee, where more queries at once only make each slower: fixed limits against `adapt`.
 
 It needs `pip install asyncpg` and PostgreSQL's server programs, and starts two servers of its own with synthetic data.
-The one argument is the seconds for each case of the first part, and twice those of the second.
+The one argument is the seconds for each case of the flood, 20 by default. Each case of the search takes half as long.
 """
 
 import asyncio

@@ -46,6 +46,7 @@ async def visit(address, gate):
 
         # Each reserves 600 of the user's 1,000 tokens, which works only because what it does not use is given back.
         assert [(await ask(http, "di", 5, 600)).status_code for _ in range(3)] == [200] * 3
+        assert [(await ask(http, "di", 0, 600)).status_code for _ in range(2)] == [200] * 2  # empty answers are free
         assert (await ask(http, "di", 30, 900)).status_code == 200
         spent = await ask(http, "di", 1, 1000)
         assert (spent.status_code, int(spent.headers["retry-after"]) > 100) == (429, True)
@@ -69,6 +70,6 @@ def test_four_workers_keep_each_user_s_limits_on_concurrency_and_tokens():
         asyncio.run(visit(gateway, gate))
         until(lambda: use(gate, "llm") == (0, 0))
         counts = httpx.get(f"{backend}/counts", trust_env=False).json()
-        assert counts["served"] == {"ann": 8, "bob": 8, "cy": 8, "di": 4, "*": 28}
+        assert counts["served"] == {"ann": 8, "bob": 8, "cy": 8, "di": 6, "*": 30}
         assert (counts["most"].pop("*"), max(counts["most"].values())) == (4, 2)
         assert "Traceback" not in log.read_text()
