@@ -28,7 +28,8 @@ cdef extern from *:
     #else
     #define forebay_highest_bit(bits) (63 - __builtin_clzll(bits))
     #define forebay_lowest_bit(bits) __builtin_ctzll(bits)
-    #define forebay_prefetch(address) __builtin_prefetch(address)
+    /* Without the empty statement, GCC drops the calls of a function that only prefetches. */
+    #define forebay_prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
     #endif
     #if (defined(__GNUC__) && __GNUC__ >= 9) || (defined(__clang__) && __clang_major__ >= 13)
     #define forebay_rarely(condition) __builtin_expect_with_probability(!!(condition), 0, 0.9995)
@@ -55,7 +56,14 @@ cdef extern from *:
     void check "forebay_check"(bint condition) noexcept nogil
 
 cdef enum:
-    NONE = -1  # no index or code
+    NONE = -1        # no index or code
+    CACHE_LINE = 64  # bytes
+
+
+cdef inline void prefetch_all(const void* record, size_t size) noexcept nogil:
+    cdef size_t line
+    for line in range((size + CACHE_LINE - 1) // CACHE_LINE):
+        prefetch(<const char*>record + line * CACHE_LINE)
 
 
 cdef inline i32 either(bint condition, i32 if_so, i32 if_not) noexcept nogil:

@@ -4,11 +4,12 @@
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from libc.string cimport memset
 
-from base cimport check, i64, rarely
+from base cimport CACHE_LINE, check, i64, rarely
 
 cdef enum:
-    CACHE_LINE = 64  # bytes. A record of at least this size starts at a multiple of it
-    CHUNK_HEADER = CACHE_LINE + 8  # room to get there, after the address of the chunk before
+    # A record that fills a line of the cache starts where one does. This is room to get there, after the address of
+    # the chunk before.
+    CHUNK_HEADER = CACHE_LINE + 8
 
 cdef struct Stock:
     size_t width  # bytes in a record

@@ -36,16 +36,16 @@ cdef inline Rank plain_rank(i64 priority, i64 amount, i64 id) noexcept nogil:
 
 
 cdef inline bint outranks(const Rank* a, const Rank* b) noexcept nogil:
-    cdef int sign
-    if a.turn | b.turn and a.priority == b.priority:
-        sign = compare_ratios(a.share, a.weight, b.share, b.weight)
-        if sign or a.amount != b.amount:
-            return sign < 0 if sign else a.amount < b.amount
-        if a.turn != b.turn or a.inner_turn != b.inner_turn:
-            return a.inner_turn < b.inner_turn if a.turn == b.turn else a.turn < b.turn
-    # Without branches, which the processor would predict badly: winning on a field adds 1, which breaks a tie in the
-    # field before it. No amount is the lowest number there is.
-    return a.priority + (a.amount - (a.id < b.id) < b.amount) > b.priority
+    # Without branches on the fields, which the processor would predict badly. It goes from the last field to the first,
+    # and winning so far counts as 1, which breaks a tie in the next. No field is the lowest number there is.
+    cdef bint wins = a.id < b.id
+    if not a.turn | b.turn:
+        return a.priority + (a.amount - wins < b.amount) > b.priority
+    wins = a.inner_turn - wins < b.inner_turn
+    wins = a.turn - wins < b.turn
+    wins = a.amount - wins < b.amount
+    wins = compare_ratios(a.share, a.weight, b.share, b.weight) < wins
+    return a.priority + wins > b.priority
 
 
 cdef inline bint is_linked(const Branch* branch) noexcept nogil:
@@ -166,16 +166,22 @@ cdef inline bint is_same_rank(const Rank* a, const Rank* b) noexcept nogil:
     )
 
 
+cdef inline void copy_rank(Rank* target, const Rank* source) noexcept nogil:
+    # Field by field. A copy of the whole struct reads two fields at a time, and stalls if they have just been written.
+    target.priority, target.amount, target.id, target.turn = source.priority, source.amount, source.id, source.turn
+    target.share, target.weight, target.inner_turn = source.share, source.weight, source.inner_turn
+
+
 cdef inline void tree_set(Tree* tree, Branch* branch, i32 item, const Rank* rank) noexcept nogil:
     # Puts a branch at a new rank, whether or not it is in the tree already.
     branch.item = item
     if tree.size <= is_linked(branch):  # it is alone
-        branch.rank = rank[0]
+        copy_rank(&branch.rank, rank)
         branch.child[0] = branch.child[1] = branch.parent = NULL
         branch.heat, tree.size, tree.root, tree.first = 1, 1, branch, branch
     elif not is_linked(branch) or not is_same_rank(&branch.rank, rank):
         tree_remove(tree, branch)
-        branch.rank = rank[0]
+        copy_rank(&branch.rank, rank)
         tree_insert(tree, branch)
 
 

@@ -1,16 +1,18 @@
 # The keywords of a request, by the table in forebay/_fields.py. `checked` turns what the host gave into a plain value,
 # and may run the host's own code to do so. `encoded` turns that into the engine's number, and runs none.
 
+from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport INFINITY, llrint
 from libc.string cimport memcpy
 
-from base cimport NEVER, SECOND_US, UNLIMITED, i64
+from base cimport NEVER, SECOND_US, UNLIMITED, i64, rarely, u8
 from engine.records cimport settings
 from engine.routing.classify cimport MAX_TEXTS
 
 import operator
 import reprlib
+import sys
 
 from forebay import _bounds as bounds
 from forebay._fields import KEYWORDS, RANGES
@@ -57,16 +59,23 @@ KINDS = (
 )
 FIELD_COUNT, FIRST_AMOUNT = settings.FIELD_COUNT, settings.FIRST_AMOUNT
 
-cdef tuple KEYWORD_NAMES = tuple(KEYWORDS)
+cdef tuple KEYWORD_NAMES = tuple(map(sys.intern, KEYWORDS))
 cdef dict KEYWORD_PLACES = {name: place for place, name in enumerate(KEYWORDS)}
 cdef double MAX_SECONDS = bounds.MAX_SECONDS
 cdef int[MAX_KEYWORDS] KEYWORD_KINDS
 cdef int[MAX_KEYWORDS] KEYWORD_FIELDS
 cdef Range[<int>KIND_COUNT] KIND_RANGES
+cdef u8[1024] LIKELY_PLACES
+
+
+cdef inline u8* likely_place(name) noexcept:
+    # Python keeps one copy of each name that is written in a program, so its address nearly always tells its place.
+    return &LIKELY_PLACES[(<size_t><void*>name >> 4) % 1024]
 
 
 cdef index_keywords():
     for place, (kind, code) in enumerate(KEYWORDS.values()):
+        likely_place(KEYWORD_NAMES[place])[0] = place
         KEYWORD_KINDS[place], KEYWORD_FIELDS[place] = KINDS.index(kind), code
     for kind in range(COUNT, KIND_COUNT):
         of_kind = RANGES[KINDS[kind]]
@@ -145,12 +154,14 @@ cdef inline checked_count(name, value, i64 most):
 
 cdef inline i64 checked_time(name, value) except -1:
     cdef int overflow
-    cdef i64 seconds
-    if type(value) is int:
+    cdef double seconds = -1
+    if type(value) is float:
+        seconds = PyFloat_AS_DOUBLE(value)
+    elif type(value) is int:
         seconds = PyLong_AsLongLongAndOverflow(value, &overflow)
-        if 0 <= seconds <= MAX_SECONDS:
-            return llrint(seconds * SECOND_US)
-    return llrint(checked_number(name, value, 0, MAX_SECONDS, False) * SECOND_US)
+    if rarely(not 0 <= seconds <= MAX_SECONDS):
+        seconds = checked_number(name, value, 0, MAX_SECONDS, False)
+    return llrint(seconds * SECOND_US)
 
 
 cdef checked_length(name, values):

@@ -29,7 +29,7 @@ cdef object acquire(Gate gate, PyObject** arguments, Py_ssize_t positional, PyOb
 
 
 cdef object try_acquire(Gate gate, PyObject** arguments, Py_ssize_t positional, PyObject* names):
-    cdef object no_time = 0
+    cdef object no_time = 0.0
     cdef Permit permit
     cdef Given given
     given.places = given.count = 0

@@ -15,6 +15,7 @@ import sys
 import threading
 import warnings
 from functools import partial
+from operator import attrgetter
 
 from forebay._blocking import warn_if_on_event_loop
 from forebay.errors import GateClosed, InputError, InputTypeError, Rejected
@@ -315,13 +316,18 @@ cdef class Permit:
             raise InputError("this permit is not submitted yet; use it in `with` or `async with`, or call `then`")
         return self.request
 
-    def __getattr__(self, name):
-        if name.startswith("_") or not hasattr(Ticket, name):
-            raise AttributeError(f"'Permit' object has no attribute {name!r}")
-        return getattr(self.ticket, name)
-
     def __repr__(self):
         return "<Permit: not submitted>" if self.stage == DRAFTED else repr(self.request).replace("Ticket", "Permit", 1)
+
+
+cdef lend_attributes_of_ticket():
+    # `__getattr__` would do, but it slows every call of a method.
+    for name in vars(Ticket).keys() - vars(Permit).keys():
+        if not name.startswith("_"):
+            add_attribute(Permit, name, property(attrgetter(f"ticket.{name}"), doc=getattr(Ticket, name).__doc__ or ""))
+
+
+lend_attributes_of_ticket()
 
 
 @cython.final

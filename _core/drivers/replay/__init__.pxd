@@ -9,6 +9,7 @@
 #
 #   records      the structs
 #   rows         reads a row's keywords, and classifies the row
+#   foresight    has records fetched from memory before they are needed
 #   results      writes a row's outcome
 #   contention   slows the work of a pool that is loaded beyond its knee
 #   sessions     holds a row back until the one before it in its session has ended

@@ -7,7 +7,7 @@ from codes cimport ENDED, HOST_FAILED, HOST_FINISHED, OUT_OF_MEMORY, STARTED, ST
 from containers.arena cimport arena_clear, arena_reserve
 from containers.heap cimport heap_first, heap_pull, heap_push, heap_reserve
 from containers.stock cimport stock_reserve
-from containers.tournament cimport earliest_item, tournament_enter, tournament_leave
+from containers.tournament cimport earliest_leaf, tournament_enter, tournament_leave, winning_item
 from drivers.replay.contention cimport follow_load, join_clock, leave_clock, set_end, unknown_end
 from drivers.replay.records cimport NO_MEMORY, Job, Replay, job_at
 from drivers.replay.results cimport write_attempt, write_row
@@ -147,12 +147,12 @@ cdef inline bint just_finishes(const Replay* replay, const Job* job) noexcept no
 
 cdef inline void step_running(Replay* replay) noexcept nogil:
     # For the running job that is due first.
-    cdef i32 index = earliest_item(&replay.running)
+    cdef i32 index = winning_item(&replay.running, 1)
     cdef const Job* job = job_at(replay, index)
     if rarely(replay.has_extras) and not just_finishes(replay, job):
         resize_or_end(replay, index)
     else:
-        replay.running.vacated = job.leaf
+        replay.running.vacated = earliest_leaf(&replay.running)
         end(replay.engine, index, HOST_FINISHED, NULL)
         write_and_release(replay, index)
 

@@ -4,11 +4,12 @@
 from base cimport LAST_US, NEVER, NONE, i32, i64, rarely
 from codes cimport QUEUED, RUNNING, Override
 from containers.tournament cimport earliest_time, tournament_settle
+from drivers.replay.foresight cimport MANY_RUNNING, look_ahead, look_past_end
 from drivers.replay.jobs cimport (
     close_row, find_next_change, read_events, reserve_jobs, start_job, step_running, step_stopped,
 )
 from drivers.replay.records cimport DONE, NO_MEMORY, PAUSE, TOO_LATE, Change, Replay, Rows, Status
-from drivers.replay.rows cimport classify_row, look_ahead, put_keys, read_job
+from drivers.replay.rows cimport cell, classify_row, put_keys, read_job
 from drivers.replay.sessions cimport take_arrival
 from drivers.replay.stuck cimport is_stuck
 from engine.inspect.foresight cimport MANY_GROUPS
@@ -93,8 +94,8 @@ cdef inline Status run(Replay* replay, const Rows* rows, i64* done, i64 limit_us
         elif time_us > rows.arrival_us[at]:
             if rarely(not reserve_jobs(replay, 1)):
                 return NO_MEMORY
-            e.now_us = rows.arrival_us[at]
-            if rarely(e.groups.size > MANY_GROUPS):
+            e.now_us = cell(rows.arrival_us, at)
+            if e.groups.size > MANY_GROUPS:
                 look_ahead(e, rows, at)
             submit_row(replay, rows, at)
             read_events(replay)
@@ -106,6 +107,8 @@ cdef inline Status run(Replay* replay, const Rows* rows, i64* done, i64 limit_us
         if rarely(time_us != earliest_time(&replay.running)):
             step_other(replay)
         else:
+            if replay.running.leaves > MANY_RUNNING:
+                look_past_end(replay)
             step_running(replay)
         read_events(replay)
         tournament_settle(&replay.running)

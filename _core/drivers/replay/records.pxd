@@ -114,6 +114,8 @@ cdef struct Replay:
     double parallel       # the share of a duration that scales with the grant
     Arena jobs            # of Job, by the index of its request
     Tournament running    # jobs, by the time of their resize or else their end
+    i32 coming_ends[2]    # jobs whose records are being fetched: see foresight.pxd, also for `last_heat`
+    i32 last_heat
     Heap stopped          # jobs that the engine has told to stop
     const Change* change  # the next of the changes, which are in order of time
     const Change* changes_end

@@ -2,12 +2,18 @@
 
 from base cimport ABSENT, NONE, i32, i64, prefetch, rarely
 from drivers.replay.records cimport Column, Job, Replay, Rows, job_at
-from engine.inspect.foresight cimport prefetch_beyond, prefetch_group, prefetch_next_starts
 from engine.records.policy cimport GroupSpec, Policy
 from engine.records.settings cimport GROUP, TENANT_KEY, UNITS, Settings, bit, given_or, put
-from engine.records.access cimport group_at
-from engine.records.state cimport Engine
 from engine.routing.classify cimport MAX_TERMS, classify
+
+cdef enum:
+    ROWS_AHEAD = 32
+
+
+cdef inline i64 cell(const i64* column, i64 at) noexcept nogil:
+    # With so much else between two rows, the processor does not notice by itself that a column is read in order.
+    prefetch(column + at + ROWS_AHEAD)
+    return column[at]
 
 
 cdef inline i32 classify_texts(
@@ -17,6 +23,7 @@ cdef inline i32 classify_texts(
     cdef i32 count = 0, column, position
     cdef const i32* starts
     for column in range(rows.text_count):
+        prefetch(&rows.terms[column * rows.count + at + ROWS_AHEAD])
         terms[count] = rows.terms[column * rows.count + at]
         count += terms[count] != NONE
     for column in range(rows.set_count):
@@ -34,21 +41,13 @@ cdef inline i32 classify_row(
     cdef const Column* column = &rows.columns[0]
     asked.given = rows.given
     while column.values != NULL:
-        asked.value[column.field] = column.values[at]
-        if rarely(column.values[at] == ABSENT):
+        asked.value[column.field] = cell(column.values, at)
+        if rarely(asked.value[column.field] == ABSENT):
             asked.given ^= bit(column.field)
         column += 1
     if policy.rule_count:
         return classify_texts(policy, rows, at, asked, wall_us)
     return <i32>given_or(asked, GROUP, policy.default_group)
-
-
-cdef inline void look_ahead(const Engine* e, const Rows* rows, i64 at) noexcept nogil:
-    # Has the groups of coming rows fetched. A row that names none has a number below 0.
-    if rows.groups != NULL and at + 8 < rows.count:
-        prefetch_group(group_at(e, <i32>max(rows.groups[at + 8], 0)))
-        prefetch_beyond(group_at(e, <i32>max(rows.groups[at + 4], 0)))
-        prefetch_next_starts(e, group_at(e, <i32>max(rows.groups[at], 0)).account.pool)
 
 
 cdef inline void put_keys(
@@ -58,7 +57,7 @@ cdef inline void put_keys(
     cdef i32 level, source
     for level in range(home.tenants.stop - home.tenants.start):
         source = policy.tenants[home.tenants.start + level].key_source
-        put(asked, TENANT_KEY + level, rows.keys[source * rows.count + at])
+        put(asked, TENANT_KEY + level, cell(rows.keys, source * rows.count + at))
 
 
 cdef inline void read_job(
@@ -66,8 +65,8 @@ cdef inline void read_job(
 ) noexcept nogil:
     # Makes the job of the new request `index`.
     cdef Job* job = job_at(replay, index)
-    job.row = rows.first + at if rows.numbers == NULL else rows.numbers[at]
-    job.duration_us = rows.duration_us[at]
+    job.row = rows.first + at if rows.numbers == NULL else cell(rows.numbers, at)
+    job.duration_us = cell(rows.duration_us, at)
     prefetch(&replay.results.start[job.row])
     prefetch(&replay.results.briefs[job.row])
     if rarely(replay.has_extras):

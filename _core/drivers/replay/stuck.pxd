@@ -48,7 +48,7 @@ cdef inline bint is_stuck(Replay* replay) noexcept nogil:
     cdef bint stuck = True
     cdef Pool* pool
     cdef i32 code
-    if replay.running.entrants.used or e.request_timers.size or e.refill_timers or replay.next_change_us != NEVER:
+    if replay.running.orders.used or e.request_timers.size or e.refill_timers or replay.next_change_us != NEVER:
         replay.idle_epoch += 1
         return False
     if e.account_timer_us <= e.now_us:

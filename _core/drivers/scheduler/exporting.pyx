@@ -109,7 +109,7 @@ cdef class Exporter:
         cdef const Link* link = self.e.tenants.all.next
         cdef const Account* account
         cdef size_t address
-        chosen, found, texts = [], [], self.scheduler.keys.texts()
+        chosen, found, texts = [], [], self.scheduler.keys.texts
         while link.owner != NULL:
             if room is None or not may_forget(self.e, <Tenant*>link.owner):
                 chosen.append((-time_to_refill(self.e, <Account*>link.owner), len(chosen), <size_t>link.owner))

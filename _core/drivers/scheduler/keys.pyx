@@ -10,34 +10,40 @@ from engine.records.access cimport request_at
 from engine.records.state cimport Engine, Tenant
 
 
+cdef inline i64 likely_code(text) except -1:
+    # Codes come from hashes, so that a tenant can be fetched from memory while its text is still being looked up.
+    return (hash(text) & 0x1FFFFFFF) + 1
+
+
 @cython.final
 @cython.internal
 cdef class Keys:
-    cdef dict codes  # by text; None stands for the requests that have none
-    cdef i64 last_code
+    cdef dict texts  # by code; None stands for the requests that have none
+    cdef dict steps  # by text: how far its code is past the likely one, because that was taken
 
     def __cinit__(self):
-        self.codes = {}
+        self.texts, self.steps = {}, {}
 
     cdef inline i64 code_for(self, text) except -1:
-        # A code is never used twice, so one that the engine still has cannot come to mean another tenant.
-        code = self.codes.get(text)
-        if code is None:
-            self.last_code += 1
-            code = self.codes[text] = self.last_code
-        return code
+        steps = self.steps.get(text)
+        return likely_code(text) + (self.add(text) if steps is None else <i64>steps)
 
-    cdef dict texts(self):
-        return dict(zip(self.codes.values(), self.codes))
+    cdef i64 add(self, text) except -1:
+        cdef i64 steps = 0
+        while self.texts.setdefault(likely_code(text) + steps, text) != text:
+            steps += 1
+        self.steps[text] = steps
+        return steps
 
     cdef inline int forget_unused(self, const Engine* e) except -1:
         # Once most texts are unused, so that the time for it is spread over the requests that brought them.
-        if rarely(len(self.codes) > 2 * e.tenants.records.used + e.requests.used + 64):
+        if rarely(len(self.texts) > 2 * e.tenants.records.used + e.requests.used + 64):
             self.keep_only(keys_in_use(e))
         return 0
 
     cdef int keep_only(self, set codes) except -1:
-        self.codes = {text: code for text, code in self.codes.items() if code in codes}
+        texts = {code: text for code, text in self.texts.items() if code in codes}
+        self.texts, self.steps = texts, {text: code - likely_code(text) for code, text in texts.items()}
         return 0
 
 

@@ -14,6 +14,8 @@ from codes cimport (
 from containers.arena cimport Arena, arena_clear, arena_destroy, arena_init
 from drivers.scheduler.ids cimport Ids, add_id, drop_ids, remove_id
 from drivers.scheduler.tally cimport Tally, count_ending, extend_tallies
+from engine.accounts.tenants cimport FEW_TENANTS
+from engine.inspect.foresight cimport prefetch_tenant
 from engine.lifecycle cimport calls
 from engine.lifecycle.grants cimport release
 from engine.lifecycle.reload cimport home_under, settle
@@ -92,6 +94,8 @@ cdef class Scheduler(Live):
         cdef i32 level
         for level in range(home.tenants.stop - home.tenants.start):
             text = ticket.key_value(compiled, compiled.c.tenants[home.tenants.start + level].key_source)
+            if self.engine.tenants.records.used > FEW_TENANTS and level == 0 and compiled is self._compiled:
+                prefetch_tenant(&self.engine, &group_at(&self.engine, home.code).account, likely_code(text))
             put(asked, TENANT_KEY + level, self.keys.code_for(text))
         return 0
 
@@ -480,4 +484,4 @@ cdef class Scheduler(Live):
 
     cdef dict key_values(self):
         self.keys.forget_unused(&self.engine)
-        return self.keys.texts()
+        return dict(self.keys.texts)

@@ -34,11 +34,16 @@ cdef inline void note_at(Given* given, int place, PyObject* value) noexcept:
         given.count += 1
 
 
-cdef inline int note(Given* given, name, PyObject* value) except -1:
+cdef int place_of(name) except -1:
     place = KEYWORD_PLACES.get(name)
     if place is None:
         raise InputTypeError(f"{name}: unknown keyword{suggest(name, KEYWORDS)}")
-    note_at(given, place, value)
+    return place
+
+
+cdef inline int note(Given* given, name, PyObject* value) except -1:
+    cdef int place = likely_place(name)[0]
+    note_at(given, place if PyTuple_GET_ITEM(KEYWORD_NAMES, place) == <PyObject*>name else place_of(name), value)
     return 0
 
 
@@ -97,6 +102,11 @@ def draft(Driver scheduler not None, dict keywords not None):
 cdef list METHODS = []  # the memory of the methods that are added here
 
 
+cdef add_attribute(type owner, str name, value):
+    (<dict>(<PyTypeObject*>owner).tp_dict)[name] = value
+    PyType_Modified(owner)
+
+
 cdef add_method(type owner, void* function, bytes name, str leading, str summary):
     # For a function like `submit`, which takes `leading` and then a request's keywords.
     cdef bytearray memory = bytearray(sizeof(PyMethodDef))
@@ -105,8 +115,7 @@ cdef add_method(type owner, void* function, bytes name, str leading, str summary
     cdef bytes doc = name + f"($self, /, {leading}*, {keywords})\n--\n\n{summary}".encode()
     METHODS.append((memory, name, doc))
     method[0] = PyMethodDef(name, <PyCFunction>function, METH_FASTCALL | METH_KEYWORDS, doc)
-    (<dict>(<PyTypeObject*>owner).tp_dict)[name.decode()] = PyDescr_NewMethod(<PyTypeObject*>owner, method)
-    PyType_Modified(owner)
+    add_attribute(owner, name.decode(), PyDescr_NewMethod(<PyTypeObject*>owner, method))
 
 
 add_method(Scheduler, <void*>submit, b"submit", "now, ", "Returns a ticket that is running, queued or already refused.")

@@ -95,8 +95,6 @@ cdef inline void count_elsewhere(Engine* e, const Request* request, i64 units, i
         expect_end(e, request, Room(units, running))
     if request.node != NONE or has_nodes(&pool.spec):
         charge_nodes(e, request, units, running)
-    if running and named_needs(request):
-        charge_needs(request.account, request, named_needs(request), running * request.extra.copies, 0)
 
 
 cdef inline void charge_home(const Request* guest, Room change) noexcept nogil:
@@ -121,6 +119,8 @@ cdef inline void count_grant(
     # Adds to a request's grant. `running` is 1 at its start, -1 at its end, and 0 for a change of size.
     if rarely(request.account.pool.counts_elsewhere | (request.node != NONE)):
         count_elsewhere(e, request, units, running)
+    if is_any(path) and running and named_needs(request):
+        charge_needs(request.account, request, named_needs(request), running * request.extra.copies, 0)
     if is_any(path) and tenant_everywhere(request) != NULL:
         charge_home(request, Room(units, running))
     charge(request.account, units, topped_up, running, path)

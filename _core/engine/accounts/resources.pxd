@@ -68,13 +68,15 @@ cdef inline void charge_named(Account* account, int at, i64 use, i64 kept) noexc
     # Adds to the use of an account and of all above it, and to what it keeps.
     cdef Holding* holding
     cdef i64 unused
-    while account != NULL:
+    while account != NULL and (kept or account.has_reserves):
         holding, account = &account.holdings[at], account.parent
-        unused = unused_firm(holding) if holding.spec.firm else 0
+        unused = unused_firm(holding)
         holding.use += use
         holding.kept += kept
-        if holding.spec.firm:
-            kept += unused_firm(holding) - unused
+        kept += unused_firm(holding) - unused
+    while account != NULL:
+        account.holdings[at].use += use
+        account = account.parent
 
 
 cdef inline void charge_needs(

@@ -1,7 +1,5 @@
 # Why a request waits, and what state a pool is in.
 
-from libc.string cimport memset
-
 from base cimport NONE, i32, i64
 from codes cimport (
     IS_CLOSED, IS_DRAINING, IS_OPEN, IS_OVER_BUDGET, IS_OVER_WATERMARK, IS_PAUSED, IS_STARTING, IS_SUSPENDED,
@@ -13,7 +11,8 @@ from engine.accounts.limits cimport account_stops, passes_all_nodes, what_stops
 from engine.accounts.rates cimport rate_stops
 from engine.pools.service cimport is_wanted
 from engine.queues.holds cimport (
-    FIRST_LINE, Aside, bucket_holder_of, first_stopped, heads_in_order, is_before, passes_and_sets_aside, sets_aside,
+    FIRST_LINE, Aside, bucket_holder_of, clear_aside, first_stopped, heads_in_order, is_before, passes_and_sets_aside,
+    sets_aside,
 )
 from engine.queues.offers cimport rank_among_siblings
 from engine.queues.order cimport is_beside
@@ -89,7 +88,7 @@ cdef inline bint holds_back(const Engine* e, const Request* candidate, const Req
 
 
 cdef inline bint sets_aside_in_pool(const Engine* e, const Aside* aside, const Request* head) noexcept nogil:
-    # For a candidate of a pool that names resources. One that only finds no node does not: see `pick_on_nodes`.
+    # For a candidate of a pool that names resources. One that only finds no node does not: see `first_with_node`.
     cdef const Pool* pool = head.account.pool
     if not has_nodes(&pool.spec):
         return True
@@ -112,7 +111,7 @@ cdef inline i32 setter_aside(const Engine* e, const Account* group, const Reques
     # The head of a group with children that leaves too little for a later waiter, or NONE.
     cdef const Branch* branch = heads_in_order(e, group).first
     cdef Aside aside
-    memset(&aside, 0, sizeof(Aside))
+    clear_aside(&aside, group.pool)
     while branch != NULL and precedes_at(group, request_at(e, branch.item), request):
         if takes_room_of(&aside, group, request_at(e, branch.item), request):
             return branch.item
@@ -126,7 +125,7 @@ cdef inline i32 holder_in_pool(const Engine* e, const Request* request) noexcept
     cdef const Branch* branch = pool.candidates.first
     cdef const Request* head
     cdef Aside aside
-    memset(&aside, 0, sizeof(Aside))
+    clear_aside(&aside, pool)
     while branch != NULL and precedes_at(&pool.account, request_at(e, branch.item), request):
         head = request_at(e, branch.item)
         if not pool.spec.resources or not sets_aside_in_pool(e, &aside, head):

@@ -36,7 +36,7 @@ cdef inline bint spill(Engine* e, const Pool* pool) noexcept nogil:
     request.outcome.pool, request.outcome.route, request.outcome.moved_because = replica.spec.code, BY_SPILL, POOL_BUSY
     resolve_in_pool(e, index, replica, &asked, ANY)
     join_account(e, request, &asked, ANY)
-    start(e, Choice(index, NONE, True), ANY)
+    start(e, index, NONE, True, ANY)
     offer_after_charge(e, request, ANY)
     update_pool_timer(e, replica)
     return True

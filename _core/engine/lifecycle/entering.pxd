@@ -26,8 +26,7 @@ from engine.lifecycle.refusals cimport note_refusal, note_spent_budget
 from engine.pools.service cimport update_pool_timer, wake
 from engine.queues.joining cimport link_waiter, unlink_waiter
 from engine.queues.offers cimport offer_for
-from engine.queues.order cimport Choice
-from engine.queues.waiters cimport first_in
+from engine.queues.waiters cimport is_empty
 from engine.records.access cimport emit, entry_of, home_of, next_on_way, pool_of, request_at, set_timer
 from engine.records.paths cimport ANY, BASIC, FLAT, IS_BASIC, IS_FLAT, Path, is_any, is_flat
 from engine.records.policy cimport setting
@@ -50,43 +49,37 @@ cdef inline bint budget_refuses(const Engine* e, const Request* request, const S
 
 
 cdef inline bint has_waiters_on_way(const Engine* e, const Request* request) noexcept nogil:
-    # Whether a waiter, in any pool, may be waiting for one of the request's limits.
-    cdef const Account* account = entry_of(request) if e.metered_waiters else NULL
+    # Whether a waiter, in any pool, may be waiting for one of the request's limits. One that only a limit off the
+    # request's way stops, such as another tenant's, is not offered that far.
+    cdef const Account* account = entry_of(request)
     cdef const Queue* queue
     while account != NULL:
         queue = account.queues
         while queue != NULL:
-            if first_in(e, queue) != NONE:
+            if not is_empty(queue):
                 return True
             queue = queue.next
         account = next_on_way(e, account, request.account.pool)
     return False
 
 
-cdef inline const Account* top_group(const Request* request, Path path) noexcept nogil:
-    # The group on the request's path whose parent is the pool.
-    cdef const Account* group = &request.account.group.account
-    while is_any(path) and group.depth > 2:
-        group = group.parent
-    return group
-
-
 cdef inline bint start_at_once(Engine* e, i32 index, const Pool* pool, Path path) noexcept nogil:
     # The usual case: the request fits, and nobody waits who could come before it. So it need not join a queue.
     cdef const Request* request = request_at(e, index)
     cdef i32 node = NONE
-    if pool.candidates.size | top_group(request, path).use.queued or not pool.serving:
+    cdef bint is_metered = is_any(path) and request.flags & IS_METERED
+    if pool.candidates.size | (request.account.use.queued if is_flat(path) else 0) or not pool.serving:
         return False
-    if what_stops(request, path):
+    if what_stops(request, path) or is_metered and rate_stops(e, request):
         return False
-    if is_any(path) and request.flags & IS_METERED:
-        if has_waiters_on_way(e, request) or rate_stops(e, request):
+    if not is_flat(path) and (pool.account.use.queued or is_metered and e.metered_waiters):
+        if has_waiters_on_way(e, request):
             return False
     if not is_flat(path) and rarely(request.node != NONE):
         node = choose_node(e, request, False)
         if node == NONE:
             return False
-    start(e, Choice(index, node, True), path)
+    start(e, index, node, True, path)
     if not is_flat(path):
         note_busy_tenants(request)
     return True
@@ -136,7 +129,7 @@ cdef inline Reason join_queue(Engine* e, i32 index, Pool* pool, const Settings* 
     request.outcome.full_queue = full_queue(request, path)
     if is_any(path) and rarely(not timeout_us) and rate_stops(e, request):
         return refuse_newcomer(e, index)
-    prepare_to_wait(e, index, asked)
+    prepare_to_wait(e, index, asked, path)
     changes_offers = link_waiter(e, index, path)
     if changes_offers:
         offer_for(e, request, path)

@@ -19,7 +19,7 @@ from engine.queues.offers cimport offer_after_charge, offer_for, offer_upward
 from engine.queues.order cimport Choice
 from engine.queues.rosters cimport disenrol, enrol
 from engine.records.access cimport emit, extra_for, list_remove, request_at, set_timer
-from engine.records.paths cimport ANY, Path, is_any, is_flat
+from engine.records.paths cimport ANY, Path, has_extra, is_any, is_flat
 from engine.records.policy cimport BY_UNITS_HELD, Span
 from engine.records.settings cimport Settings
 from engine.records.state cimport EVERY_NODE, IN_QUEUE, IS_METERED, TOPS_UP, Engine, Extra, NodeGrant, Pool, Request
@@ -127,17 +127,18 @@ cdef inline void end_meters(Engine* e, const Request* request, const Settings* u
         vote(e, request, is_slow or request.extra.slow_at_us <= e.now_us)
 
 
-cdef inline void start(Engine* e, Choice choice, Path path) noexcept nogil:
+cdef inline void start(Engine* e, i32 index, i32 node, bint may_top_up, Path path) noexcept nogil:
     # For a request that is resolved in its pool, and in no queue.
-    cdef Request* request = request_at(e, choice.request)
+    cdef Request* request = request_at(e, index)
+    cdef i64 first_us = request.run_timeout_us  # NEVER if it needs no timer
     request.outcome.state, request.outcome.started_us, request.scheduled_end = RUNNING, e.now_us, NO_REASON
-    if not is_flat(path) and rarely(choice.node == EVERY_NODE):
-        take_every_node(e, choice.request)
+    if not is_flat(path) and rarely(node == EVERY_NODE):
+        take_every_node(e, index)
     else:
-        request.node = choice.node
+        request.node = node
     request.outcome.granted = request.need
-    count_running(e, choice.request, path)
-    if rarely(request.flags & TOPS_UP) and choice.may_top_up:
+    count_running(e, index, path)
+    if rarely(request.flags & TOPS_UP) and may_top_up:
         top_up(e, request)
     if not is_flat(path) and rarely(request.account.has_reserves | request.account.pool.spec.lends):
         request.outcome.borrowed = is_beyond_reserve(request)
@@ -146,21 +147,22 @@ cdef inline void start(Engine* e, Choice choice, Path path) noexcept nogil:
     if is_any(path) and request.flags & IS_METERED:
         start_meters(e, request)
     if is_any(path) and rarely(request.account.pool.has_rosters):
-        enrol(e, choice.request)
-    if rarely(request.extra != NULL):
+        enrol(e, index)
+    if has_extra(request, path):
         request.extra.policy_at_start = e.policy.number
-    if rarely(request.run_timeout_us != NEVER or request.extra != NULL):
-        time_run(e, choice.request)
+        first_us = min(first_us, request.extra.lease_us, request.extra.slow_at_us)
+    if rarely(first_us != NEVER):
+        time_run(e, index)
     else:
-        set_timer(e, choice.request, NEVER)
-    emit(e, STARTED, choice.request, request.outcome.pool)
+        set_timer(e, index, NEVER)
+    emit(e, STARTED, index, request.outcome.pool)
 
 
 cdef inline void start_waiter(Engine* e, Choice choice, Path path) noexcept nogil:
     cdef const Request* request = request_at(e, choice.request)
     unlink_waiter(e, choice.request, path)
     count_waiter(e, request, -1, path)
-    start(e, choice, path)
+    start(e, choice.request, choice.node, choice.may_top_up, path)
     offer_for(e, request, path)
 
 

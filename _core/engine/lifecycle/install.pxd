@@ -101,7 +101,7 @@ cdef inline void install_pool(Engine* e, const PoolSpec* spec) noexcept nogil:
     if pool.account.fair.since_policy != spec.fair_since_policy:
         reset_fairness(&pool.account, spec.fair_since_policy)
     pool.account.offers_follow_use = spec.order == FAIR or spec.lends
-    pool.counts_elsewhere = spec.budget_pool != NONE or spec.order == BACKFILL or has_nodes(spec) or spec.resources != 0
+    pool.counts_elsewhere = spec.budget_pool != NONE or spec.order == BACKFILL or has_nodes(spec)
     pool.gauges_over = 0
     if not spec.scale.max_replicas:
         pool.failures, pool.retry_at_us = 0, NEVER

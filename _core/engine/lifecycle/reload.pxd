@@ -71,7 +71,7 @@ cdef inline void requeue(Engine* e, const Entry* entry, bint could_fit) noexcept
         schedule_end(e, entry.index, TOO_LARGE)
         return
     join_account(e, request, &entry.asked, ANY)
-    prepare_to_wait(e, entry.index, &entry.asked)
+    prepare_to_wait(e, entry.index, &entry.asked, ANY)
     if request.account.pool.spec.order == FAIR:
         begin_waiting(e, request.account)
     link_waiter(e, entry.index, ANY)

@@ -12,11 +12,9 @@
 # and no GPU are free, and the first head needs 6 units and a GPU. A later head that needs only units may pass it, but
 # with at most 2. `is_held` gives the verdict, once the `find_` functions have run for the account.
 
-from libc.string cimport memset
-
 from base cimport NEVER, NONE, add_capped, i32, i64, lowest_bit, rarely, u32
 from containers.timeline cimport Room, plus
-from containers.tree cimport Branch, Rank, Tree, outranks, plain_rank, tree_add, tree_next
+from containers.tree cimport Branch, Rank, Tree, is_linked, outranks, plain_rank, tree_add, tree_next
 from engine.accounts.limits cimport account_stops, free_shared, lacking_at, shared_need, stops_guest
 from engine.accounts.rates cimport amount_of, lacks, set_refill_timer, time_to_fill
 from engine.accounts.resources cimport named_added, named_free
@@ -26,7 +24,7 @@ from engine.records.paths cimport ANY, Path, is_any, is_flat
 from engine.records.policy cimport SLOTS_BIT, UNITS_BIT
 from engine.records.settings cimport MAX_AMOUNTS
 from engine.records.state cimport (
-    ANY_REPLICA, GROUP_ACCOUNT, POOL_ACCOUNT, WITHIN_RESERVE, Account, Bucket, Engine, Queue, Request,
+    ANY_REPLICA, GROUP_ACCOUNT, POOL_ACCOUNT, WITHIN_RESERVE, Account, Bucket, Engine, Pool, Queue, Request,
 )
 
 cdef enum Line:  # the kinds of queue. Slots and capacity hold heads back only within one kind
@@ -107,15 +105,37 @@ cdef inline i32 first_lacking(const Engine* e, const Account* account, const Buc
     return first
 
 
+cdef inline void set_holder(Engine* e, Account* account, Bucket* bucket, i32 holder) noexcept nogil:
+    # The bucket's timer is set to when it will have refilled enough for that waiter.
+    bucket.holder = holder
+    if holder != NONE:
+        set_refill_timer(e, account, bucket, add_capped(e.now_us, time_to_fill(e, bucket, request_at(e, holder))))
+    elif is_linked(&bucket.timer):
+        set_refill_timer(e, account, bucket, NEVER)
+
+
 cdef inline void find_bucket_holders(Engine* e, Account* account) noexcept nogil:
-    # Sets each bucket's `holder`, and its timer to when it will have refilled enough for that waiter.
     cdef Bucket* bucket = account.buckets
-    cdef i64 wait_us
     while bucket != NULL:
-        bucket.holder = first_lacking(e, account, bucket)
-        wait_us = NEVER if bucket.holder == NONE else time_to_fill(e, bucket, request_at(e, bucket.holder))
-        set_refill_timer(e, account, bucket, add_capped(e.now_us, wait_us))
+        set_holder(e, account, bucket, first_lacking(e, account, bucket))
         bucket = bucket.next
+
+
+cdef inline bint has_bucket_holder(const Account* account) noexcept nogil:
+    cdef const Bucket* bucket = account.buckets
+    while bucket != NULL and bucket.holder == NONE:
+        bucket = bucket.next
+    return bucket != NULL
+
+
+cdef inline bint waits_for_tokens(Engine* e, Account* account, i32 head) noexcept nogil:
+    # `find_bucket_holders` for an account that has at most this one head. True if that is a holder.
+    cdef Bucket* bucket = account.buckets
+    cdef bint waits = False
+    while bucket != NULL:
+        set_holder(e, account, bucket, head if head != NONE and lacks(e, bucket, request_at(e, head)) else NONE)
+        waits, bucket = waits or bucket.holder != NONE, bucket.next
+    return waits
 
 
 cdef inline i32 bucket_holder_of(const Engine* e, const Account* account, i32 index) noexcept nogil:
@@ -129,9 +149,16 @@ cdef inline i32 bucket_holder_of(const Engine* e, const Account* account, i32 in
     return NONE
 
 
+cdef inline void clear_aside(Aside* aside, const Pool* pool) noexcept nogil:
+    cdef u32 resources = pool.spec.resources
+    aside.lacking, aside.room = 0, Room(0, 0)
+    while resources:
+        aside.named[lowest_bit(resources)], resources = 0, resources & (resources - 1)
+
+
 cdef inline bint passes_and_sets_aside(Aside* aside, const Account* account, const Request* head) noexcept nogil:
     # True if a head fits beside what the earlier ones have set aside. Unless it is held back, it sets aside its own
-    # share of what is free. Call this for each head in order, starting from an `aside` of zeros.
+    # share of what is free. Call this for each head in order, after `clear_aside`.
     cdef u32 resources = named_needs(head), lacking
     cdef Room added, free
     cdef i64 more, left
@@ -174,7 +201,7 @@ cdef inline void find_heads_behind(const Engine* e, Account* account) noexcept n
     # Sets `is_behind` on each queue of a group with children whose head does not fit beside the earlier heads.
     cdef const Branch* branch = heads_in_order(e, account).first
     cdef Aside aside
-    memset(&aside, 0, sizeof(Aside))
+    clear_aside(&aside, account.pool)
     while branch != NULL:
         (<Queue*>branch.owner).is_behind = not passes_and_sets_aside(&aside, account, request_at(e, branch.item))
         branch = tree_next(branch)

@@ -15,15 +15,15 @@ from engine.accounts.dominance cimport dominant_share
 from engine.accounts.lending cimport is_covered_by
 from engine.accounts.limits cimport adds_to_load
 from engine.queues.holds cimport (
-    FIRST_LINE, SECOND_LINE, SPILL_LINE, Stop, find_bucket_holders, find_resource_holders, first_stopped, is_held,
-    line_of, sets_aside, stops_in_queue,
+    FIRST_LINE, SECOND_LINE, SPILL_LINE, Stop, find_bucket_holders, find_resource_holders, first_stopped,
+    has_bucket_holder, is_held, line_of, sets_aside, stops_in_queue, waits_for_tokens,
 )
 from engine.queues.waiters cimport head_of, is_empty
 from engine.records.access cimport primary_of, request_at
 from engine.records.paths cimport ANY, Path, is_any, is_flat
 from engine.records.policy cimport BY_UNITS_HELD, Limits, PoolSpec, has_nodes
 from engine.records.state cimport (
-    EVERY_NODE, GROUP_ACCOUNT, IS_METERED, OWED, POOL_ACCOUNT, TENANT, Account, Bucket, Engine, Pool, Queue, Request,
+    EVERY_NODE, GROUP_ACCOUNT, IS_METERED, OWED, POOL_ACCOUNT, TENANT, Account, Engine, Pool, Queue, Request,
 )
 
 
@@ -80,15 +80,21 @@ cdef inline bint may_be_within_reserve(const Engine* e, const Queue* queue, i32 
     )
 
 
-cdef inline void offer_alone(const Engine* e, Queue* queue, Path path) noexcept nogil:
-    # For a queue whose head no other head can hold back.
+cdef inline bint offer_alone(Engine* e, Queue* queue, Path path) noexcept nogil:
+    # For a queue whose head no other head can hold back. True if it is offered a second time.
     cdef Rank rank
     cdef i32 head = head_of(e, queue, &rank, path)
+    if is_any(path) and queue.account.buckets != NULL and waits_for_tokens(e, queue.account, head):
+        head = NONE
     if head != NONE and stops_in_queue(queue, request_at(e, head), path):
         head = NONE
     offer_head(e, queue, head, &rank, path)
+    if not is_flat(path) and queue.account.kind != GROUP_ACCOUNT:
+        return False
     if rarely(is_linked(&queue.reserve_offer) or may_be_within_reserve(e, queue, head)):
         offer_within_reserve(e, queue, True)
+        return is_linked(&queue.reserve_offer)
+    return False
 
 
 cdef inline void mark_pending(Engine* e, Pool* pool) noexcept nogil:
@@ -134,9 +140,17 @@ cdef inline void offer_rivals(Engine* e, Account* account) noexcept nogil:
         queue = queue.next
 
 
-cdef inline bint is_idle(const Queue* queue) noexcept nogil:
-    # It has no head, and no offer to withdraw.
-    return is_empty(queue) and not is_linked(&queue.offer)
+cdef inline bint offer_each_alone(Engine* e, const Account* account, Path path) noexcept nogil:
+    # Returns whether any head is offered a second time.
+    cdef Queue* queue = account.queues
+    cdef bint is_within_reserve = False
+    while queue != NULL:
+        if (not is_empty(queue)) | is_linked(&queue.offer) or is_any(path) and has_bucket_holder(account):
+            is_within_reserve |= offer_alone(e, queue, path)
+        queue.is_behind, queue = False, queue.next
+    if is_any(path) and e.policy.uses.limits_follow:
+        mark_pending(e, account.pool)
+    return is_within_reserve
 
 
 cdef inline bint has_two_heads(const Account* account) noexcept nogil:
@@ -147,55 +161,31 @@ cdef inline bint has_two_heads(const Account* account) noexcept nogil:
     return heads == 2
 
 
-cdef inline bint has_rivals(const Account* account) noexcept nogil:
-    # Whether heads of an account could hold each other back, in a policy without rates.
+cdef inline bint has_rivals(const Engine* e, const Account* account, Path path) noexcept nogil:
+    # Whether heads of an account could hold each other back. Under rates, only the usual case is ruled out.
     cdef const PoolSpec* pool = &account.pool.spec
-    return (has_nodes(pool) or pool.resources != 0) and account.kind != POOL_ACCOUNT and has_two_heads(account)
-
-
-cdef inline void offer_under_rates(Engine* e, Account* account) noexcept nogil:
-    # `offer_rivals`, with a short cut for the usual account under a rate, whose one queue has no rival.
-    cdef Queue* queue = account.queues
-    cdef const Bucket* bucket = account.buckets
-    if queue.next != NULL or queue.pool != account.pool or account.pool.spec.resources:
-        offer_rivals(e, account)
-        return
-    if bucket != NULL:
-        find_bucket_holders(e, account)
-    while bucket != NULL and bucket.holder == NONE:
-        bucket = bucket.next
-    if bucket == NULL:
-        offer_alone(e, queue, ANY)
-    else:
-        tree_remove(queue.above, &queue.offer)
-        offer_within_reserve(e, queue, False)
-    if e.policy.uses.limits_follow:
-        mark_pending(e, queue.pool)
+    if is_any(path) and e.policy.uses.has_rates:
+        return account.queues.next != NULL or account.queues.pool != account.pool or pool.resources != 0
+    if account.queues.next == NULL or account.kind == POOL_ACCOUNT:
+        return False
+    if not account.is_limited:
+        return is_any(path) and not account.group.spec.has_children and pool.resources and has_two_heads(account)
+    return (has_nodes(pool) or pool.resources != 0) and has_two_heads(account)
 
 
 cdef inline void offer_upward(Engine* e, Account* account, Path path) noexcept nogil:
     # Must follow a change to an account's waiters, before anyone is picked.
-    cdef Queue* queue
     if is_flat(path):
         if account.queues != NULL:
             offer_alone(e, account.queues, path)
         return
     while account != NULL:
-        queue = account.queues
-        if queue == NULL:
+        if account.queues == NULL:
             pass
-        elif is_any(path) and e.policy.uses.has_rates:
-            offer_under_rates(e, account)
-        elif queue.next == NULL:
-            offer_alone(e, queue, path)
-            queue.is_behind = False
-        elif has_rivals(account):
+        elif has_rivals(e, account, path):
             offer_rivals(e, account)
-        else:
-            while queue != NULL:
-                if not is_idle(queue):
-                    offer_alone(e, queue, path)
-                queue.is_behind, queue = False, queue.next
+        elif offer_each_alone(e, account, path) and account.pool.spec.resources and has_two_heads(account):
+            offer_rivals(e, account)  # only the earliest of the heads may be offered a second time
         account = account.parent
 
 
@@ -217,7 +207,8 @@ cdef inline void offer_after_charge(Engine* e, const Request* request, Path path
     elif account.offers_follow_use and account.pool.account.use.queued:
         while not is_flat(path) and not account.use.queued:
             account = account.parent
-        offer_upward(e, account, path)
+        if is_flat(path) or account.kind != POOL_ACCOUNT:  # the pool's use is tested only by `pick`
+            offer_upward(e, account, path)
 
 
 cdef inline void offer_spread_waiters(Engine* e, const Pool* pool) noexcept nogil:

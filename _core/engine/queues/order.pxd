@@ -1,13 +1,11 @@
 # Who starts next in a pool: the first waiter in queue order that fits, and that no earlier waiter holds back.
 # docs/decisions.md has the rules.
 
-from libc.string cimport memset
-
 from base cimport NONE, i32, rarely
 from codes cimport FIT
 from containers.tree cimport Branch, first_item, tree_next
-from engine.accounts.limits cimport account_stops, passes_all_nodes
-from engine.queues.holds cimport Aside, passes_and_sets_aside
+from engine.accounts.limits cimport account_stops, has_room, passes_all_nodes
+from engine.queues.holds cimport Aside, clear_aside, passes_and_sets_aside
 from engine.queues.overtaking cimport first_that_fits, first_to_backfill
 from engine.queues.waiters cimport is_earlier
 from engine.records.access cimport request_at
@@ -36,7 +34,9 @@ cdef inline i32 first_beside_the_rest(const Engine* e, const Pool* pool) noexcep
     # The first candidate that fits in what the earlier ones have not set aside, or NONE.
     cdef const Branch* branch = pool.candidates.first
     cdef Aside aside
-    memset(&aside, 0, sizeof(Aside))
+    if not has_room(&pool.account.limit, &pool.account.use, request_at(e, branch.item).need):
+        return NONE  # nobody passes for a slot or for units
+    clear_aside(&aside, pool)
     while branch != NULL and not passes_and_sets_aside(&aside, &pool.account, request_at(e, branch.item)):
         branch = tree_next(branch)
     return NONE if branch == NULL else branch.item
@@ -74,34 +74,36 @@ cdef inline bint is_beside(const Aside* aside, const Account* account, const Req
     return passes_and_sets_aside(&copy, account, head)
 
 
-cdef inline Choice pick_on_nodes(Engine* e, const Pool* pool) noexcept nogil:
+cdef inline i32 first_with_node(Engine* e, const Pool* pool, i32* node) noexcept nogil:
+    # The first candidate that can start in a pool with nodes, or NONE. Writes where to `node`.
     # There is a candidate for each target. One whose nodes are full holds those nodes, and lets the next try the rest.
     cdef const Branch* branch = pool.candidates.first
     cdef const Request* request
     cdef Aside aside
-    cdef i32 node
     e.walk += 1
-    memset(&aside, 0, sizeof(Aside))
+    clear_aside(&aside, pool)
     while branch != NULL and pool.free_nodes.size:
         request = request_at(e, branch.item)
         if not wants_any(e, request):
             pass
         elif not account_stops(&pool.account, request, ANY) and is_beside(&aside, &pool.account, request):
-            node = choose_node(e, request, True)
-            if node != NONE:
-                return Choice(branch.item, node, False)
+            node[0] = choose_node(e, request, True)
+            if node[0] != NONE:
+                return branch.item
             hold_wanted(e, request)
         elif not pool.spec.resources or pool.running_without_node and passes_all_nodes(pool, request):
             break
         else:
             passes_and_sets_aside(&aside, &pool.account, request)
         branch = tree_next(branch)
-    return Choice(NONE, NONE, False)
+    return NONE
 
 
 cdef inline Choice pick(Engine* e, const Pool* pool, Path path) noexcept nogil:
+    cdef i32 node = NONE, request
     if not is_flat(path) and rarely(has_nodes(&pool.spec)):
-        return pick_on_nodes(e, pool)
+        request = first_with_node(e, pool, &node)
+        return Choice(request, node, False)
     if not is_flat(path) and rarely(pool.spec.order >= FIT) and pool.account.use.running < pool.account.limit.slots:
         return pick_overtaking(e, pool)
     return pick_strictly(e, pool, path)

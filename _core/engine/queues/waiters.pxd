@@ -3,7 +3,9 @@
 
 from base cimport NONE, either, highest_bit, i32, i64, lowest_bit, rarely, u64, u8
 from containers.ring cimport Link
-from containers.tree cimport Branch, Rank, first_item, is_linked, outranks, plain_rank, tree_add, tree_next, tree_remove
+from containers.tree cimport (
+    Branch, Rank, copy_rank, first_item, is_linked, outranks, plain_rank, tree_add, tree_next, tree_remove,
+)
 from engine.records.access cimport (
     entry_of, extra_for, is_preempting, list_append, list_next, list_remove, named_needs, request_at, seniority,
 )
@@ -35,7 +37,7 @@ cdef inline bint is_for(const Queue* queue, const Pool* pool, i32 target, u8 dra
 
 cdef inline bint is_empty(const Queue* queue) noexcept nogil:
     # Whether it has no head.
-    return not queue.occupied and queue.late.first == NULL and queue.offers.first == NULL
+    return not (queue.occupied | <size_t>queue.late.first | <size_t>queue.offers.first)
 
 
 cdef inline Queue* queue_for(const Account* account, const Pool* pool, i32 target, u8 draws, u8 holds) noexcept nogil:
@@ -57,7 +59,7 @@ cdef inline Queue* queue_of(const Request* request, Path path) noexcept nogil:
 cdef inline i32 earlier_head(const Branch* other, i32 head, Rank* rank) noexcept nogil:
     if other == NULL or head != NONE and outranks(rank, &other.rank):
         return head
-    rank[0] = other.rank
+    copy_rank(rank, &other.rank)
     return other.item
 
 
@@ -71,17 +73,29 @@ cdef inline i32 aged_head(const Engine* e, const Queue* queue) noexcept nogil:
     return head
 
 
-cdef inline i32 head_of(const Engine* e, const Queue* queue, Rank* rank, Path path) noexcept nogil:
-    # The first of a queue's own waiters and of those offered to it, or NONE. Writes its place to `rank`.
+cdef inline i32 first_by_priority(const Engine* e, const Queue* queue, Rank* rank) noexcept nogil:
+    cdef i32 head = queue.first[highest_bit(queue.occupied)]
+    rank[0] = plain_rank(request_at(e, head).rank, 0, request_at(e, head).outcome.id)
+    return head
+
+
+cdef inline i32 first_of_own(const Engine* e, const Queue* queue, Rank* rank) noexcept nogil:
     cdef i32 head = NONE
-    if queue.occupied and is_any(path) and rarely(queue.pool.spec.ageing_us):
+    if queue.occupied and queue.pool.spec.ageing_us:
         head = aged_head(e, queue)
         rank[0] = rank_of(request_at(e, head))
     elif queue.occupied:
-        head = queue.first[highest_bit(queue.occupied)]
-        rank[0] = plain_rank(request_at(e, head).rank, 0, request_at(e, head).outcome.id)
-    if rarely(queue.late.first != NULL):
-        head = earlier_head(queue.late.first, head, rank)
+        head = first_by_priority(e, queue, rank)
+    return earlier_head(queue.late.first, head, rank)
+
+
+cdef inline i32 head_of(const Engine* e, const Queue* queue, Rank* rank, Path path) noexcept nogil:
+    # The first of a queue's own waiters and of those offered to it, or NONE. Writes its place to `rank`.
+    cdef i32 head = NONE
+    if rarely(queue.late.first != NULL or is_any(path) and queue.pool.spec.ageing_us != 0):
+        head = first_of_own(e, queue, rank)
+    elif queue.occupied:
+        head = first_by_priority(e, queue, rank)
     return head if is_flat(path) else earlier_head(queue.offers.first, head, rank)
 
 

@@ -61,7 +61,7 @@ cdef inline bint is_guest(const Engine* e, const Request* request) noexcept nogi
 cdef inline Account* entry_of(const Request* request) noexcept nogil:
     # The first account on a request's way. A request's way is its path, and for a guest whose home's limits follow it,
     # its tenant and group at home before that.
-    return request.extra.home if rarely(request.flags & IS_METERED) and request.extra.home != NULL else request.account
+    return request.extra.home if request.flags & IS_METERED and rarely(request.extra.home != NULL) else request.account
 
 
 cdef inline Account* next_on_way(const Engine* e, const Account* account, Pool* pool) noexcept nogil:

@@ -8,7 +8,8 @@
 # these as their last argument. Cython makes a copy of the function for each, in which the C compiler drops whatever
 # `is_flat(path)` or `is_any(path)` rules out. The argument has no value at run time.
 
-from engine.records.state cimport Account
+from base cimport rarely
+from engine.records.state cimport Account, Request
 
 cdef enum:  # a pool's `path`
     IS_FLAT
@@ -50,3 +51,8 @@ cdef inline bint is_any(Path _path) noexcept nogil:
 cdef inline int path_length(const Account* account, Path path) noexcept nogil:
     # How many accounts there are from this one up.
     return 2 if is_flat(path) else account.depth
+
+
+cdef inline bint has_extra(const Request* request, Path path) noexcept nogil:
+    # Side records are rare, except in the pools that need the general copy.
+    return request.extra != NULL if is_any(path) else rarely(request.extra != NULL)

@@ -201,6 +201,7 @@ cdef struct Features:     # what a policy uses anywhere. memory.pxd works out fr
     i32 units_field       # the amount's field that holds a request's need, if the policy names `units`; else NONE
     bint has_meters       # some requests are IS_METERED
     bint has_rates        # or `everywhere`
+    bint bounds_needs     # it has `everywhere` or names an amount, so that a metered request could be too large
     bint limits_follow    # some group's do, and there is another pool for them to follow into
     bint has_backfill
     bint has_eviction

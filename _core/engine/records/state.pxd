@@ -123,24 +123,25 @@ cdef struct Account:  # limits and use: the first part of a pool, group, tenant 
     Round round       # only if it has `adapt`
 
 cdef struct Queue:       # some of one account's waiters, that are alike. See queues/__init__.pxd
+    # What a walk through an account's queues reads comes first, in one line of the processor's cache.
     Queue* next          # among the account's queues
-    Account* account
     Pool* pool           # that they wait in. It is not the account's own for guests whose home's limits follow them
-    Queue* parent        # the queue for the same waiters in the next account on their way, or NULL at the top
-    Tree* above          # where this queue offers its head: `parent.offers`, or one of the pool's trees
     i32 target           # ANY_REPLICA makes it a spill queue, a second queue for the waiters that may go to a replica
     u8 draws             # as `Request.draws`, which is the same for all its waiters
     u8 holds             # the named resources that its waiters need
     u8 is_behind         # its head is held back for a named resource: see queues/holds.pxd
     u8 lingers           # it is kept when it is empty, because it will soon be needed again
-    i64 members          # its own waiters, and the queues that have it as their parent
     u64 occupied         # a bit for each priority that has a list in `first`
     Tree offers          # the heads of the queues beneath it
     Tree late            # its own waiters that did not come in order of age, and so are in no list
-    Tree* above_reserve  # of a group's queue: the pool's `within_reserve`, or `reserve_parent.offers`. Else NULL
-    Queue* reserve_parent  # the parent's second line, unless that is the pool's `within_reserve`
+    Account* account
+    Tree* above          # where this queue offers its head: `parent.offers`, or one of the pool's trees
+    i64 members          # its own waiters, and the queues that have it as their parent
+    Queue* parent        # the queue for the same waiters in the next account on their way, or NULL at the top
     Branch offer         # its head, in `above`
     Branch reserve_offer  # its head again, in `above_reserve`
+    Tree* above_reserve  # of a group's queue: the pool's `within_reserve`, or `reserve_parent.offers`. Else NULL
+    Queue* reserve_parent  # the parent's second line, unless that is the pool's `within_reserve`
     Branch in_order      # for a moment, while its account's heads are put in order
     Link in_pool         # in the pool's `queues`
     i32 first[64]        # its own waiters: for each priority a circular list, oldest first
@@ -278,9 +279,9 @@ cdef struct Pool:  # a pool, or one replica of a pool
 
 cdef struct Node:
     Account account
-    Branch entry      # in its pool's `free_nodes`
     Node* shape       # the first node of its pool that has the same limits
     u64 held_in_walk  # equals `Engine.walk` while an earlier waiter holds it
+    Branch entry      # in its pool's `free_nodes`. At this place, what a search reads of it is in one line of the cache
     bint is_open
     bint is_drained
     NodeSpec spec

@@ -93,13 +93,14 @@ cdef inline i32 size_class(const Engine* e, const Request* request) noexcept nog
 
 cdef inline i32 target_of(const Engine* e, const Request* request) noexcept nogil:
     # For a request whose `node` is its named target. NONE if it is too large for the nodes.
+    # ANY_NODE becomes more exact if the request has to wait: see `prepare_to_wait`.
     cdef Span shapes = request.account.pool.spec.shapes
     cdef i32 position
     if request.node >= 0:
         return request.node if is_large_enough(node_at(e, request.node), request) else NONE
     for position in range(shapes.start, shapes.stop):
         if is_large_enough(member(e, position), request) == (request.node != EVERY_NODE):
-            return NONE if request.node == EVERY_NODE else ANY_NODE - size_class(e, request)
+            return NONE if request.node == EVERY_NODE else ANY_NODE
     return request.node
 
 

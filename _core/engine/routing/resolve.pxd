@@ -15,10 +15,10 @@ from engine.records.settings cimport (
     SPILL, TOP_UP, UNITS, WHEN_SPENT, Settings, copy_given, given_or, has, put,
 )
 from engine.records.state cimport (
-    EVERY_NODE, FELL_BACK, GROUP_ACCOUNT, IS_METERED, REFUSED_WHEN_SPENT, TOPS_UP, Account, Engine, Extra, Group, Pool,
-    Request,
+    ANY_NODE, EVERY_NODE, FELL_BACK, GROUP_ACCOUNT, IS_METERED, REFUSED_WHEN_SPENT, TOPS_UP, Account, Engine, Extra,
+    Group, Pool, Request,
 )
-from engine.routing.nodes cimport named_target, target_of
+from engine.routing.nodes cimport named_target, size_class, target_of
 from engine.routing.place cimport group_in
 from engine.routing.size cimport SIZING, need_in, rounded
 
@@ -129,6 +129,10 @@ cdef inline i64 most_copies(const Request* request) noexcept nogil:
     return length(request.account.pool.spec.nodes) if request.node == EVERY_NODE else 1
 
 
+cdef inline i64 for_each_copy(const Request* request, i64 total) noexcept nogil:
+    return total // most_copies(request) if rarely(request.node == EVERY_NODE) else total
+
+
 cdef inline bint could_hold(
     const Engine* e, const AccountSpec* spec, const Request* request, u32 resources
 ) noexcept nogil:
@@ -136,7 +140,7 @@ cdef inline bint could_hold(
     cdef int at
     while resources:
         at, resources = lowest_bit(resources), resources & (resources - 1)
-        if named_amount(request, at) > e.policy.holdings[spec.holdings.start + at].largest // most_copies(request):
+        if named_amount(request, at) > for_each_copy(request, e.policy.holdings[spec.holdings.start + at].largest):
             return False
     return True
 
@@ -199,7 +203,7 @@ cdef inline bint resolve_in_pool(Engine* e, i32 index, Pool* pool, const Setting
     if is_any(path) and e.policy.uses.has_meters and is_metered_in(e, request):
         request.flags |= IS_METERED
         keep_settings(e, index, asked)
-        if not fits_way(e, request):
+        if e.policy.uses.bounds_needs and not fits_way(e, request):
             return False
     elif rarely(keeps_settings):
         keep_settings(e, index, asked)
@@ -208,13 +212,16 @@ cdef inline bint resolve_in_pool(Engine* e, i32 index, Pool* pool, const Setting
             return False
     if rarely(is_on_nodes):
         request.node = target_of(e, request)
-        if request.node == NONE or request.node == EVERY_NODE and request.need > largest // most_copies(request):
+        if request.node == NONE:
             return False
+        largest = min(largest, for_each_copy(request, largest))
     return request.need <= largest
 
 
-cdef inline void prepare_to_wait(Engine* e, i32 index, const Settings* asked) noexcept nogil:
+cdef inline void prepare_to_wait(Engine* e, i32 index, const Settings* asked, Path path) noexcept nogil:
+    cdef Request* request = request_at(e, index)
+    if not is_flat(path) and rarely(request.node == ANY_NODE):
+        request.node -= size_class(e, request)
     # A waiter that may be sent home, or spill to a replica, will be resolved again and needs its settings for that.
-    cdef const Request* request = request_at(e, index)
     if rarely(is_guest(e, request) or request.account.pool.spec.scale.max_replicas) and request.extra == NULL:
         keep_settings(e, index, asked)

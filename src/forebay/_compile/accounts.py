@@ -8,7 +8,6 @@ from forebay._bounds import MAX_AMOUNTS, MAX_COUNT, microseconds
 from forebay._compile.records import NONE, Record, Records, limits_record, room_record, span
 from forebay._kernel import FIRST_AMOUNT
 from forebay.policy import Policy, Pool, Rate
-from forebay.policy.amounts import amounts_of
 from forebay.policy.schema import by_resource
 
 MEASURES = {None: -2, "unit_seconds": -3}  # of `fair_by`, beside the amounts
@@ -40,7 +39,7 @@ class AccountWriter:
 
     def __init__(self, policy: Policy, records: Records, earlier: Self | None) -> None:
         self.number: int = earlier.number + 1 if earlier else 1
-        self.fields = {name: FIRST_AMOUNT + position for position, name in enumerate(amounts_of(policy))}
+        self.fields = {name: FIRST_AMOUNT + position for position, name in enumerate(policy._amounts)}
         self._records = records
         self._kept: dict[Hashable, list[Kept]] = {}  # by owner
         self._earlier: Mapping[Hashable, list[Kept]] = earlier._kept if earlier else {}

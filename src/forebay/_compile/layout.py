@@ -166,11 +166,13 @@ class Layout:
             *(owner["account"] for owner in (*records.pools.values(), *records.tenants)),
         ]
         kinds = [kind for _, kind in records.groups.values()]
-        has_rates = bool(records.rates) or any(account["everywhere"] for account in accounts)
+        has_everywhere = any(account["everywhere"] for account in accounts)
+        has_rates = bool(records.rates) or has_everywhere
         has_eviction = any(account["evicts"] for account in accounts)
         return {
             "units_field": self.accounts.fields.get("units", NONE),
             "has_rates": has_rates,
+            "bounds_needs": has_everywhere or bool(self.accounts.fields),
             "has_eviction": has_eviction,
             "has_meters": has_rates
             or has_eviction

@@ -1,6 +1,6 @@
 """A pool's nodes, arranged so that the kernel need not look at each of them for a request."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from math import prod
 
 from forebay._bounds import MAX_AMOUNTS, MAX_COUNT
@@ -24,15 +24,18 @@ class NodeWriter:
         nodes, members = pool.nodes or {}, self._records.members
         codes = {node: self._codes.nodes[name, node] for node in nodes}
         shapes: dict[tuple[bool, frozenset[tuple[str, int]]], int] = {}
+        accounts: dict[Hashable, Record] = {}  # a cluster has many nodes, of few kinds
         for position, (node, table) in enumerate(nodes.items()):
-            capacity = by_resource(table.capacity)
+            capacity = frozenset(by_resource(table.capacity).items())
+            if (kind := (capacity, table.slots)) not in accounts:
+                accounts[kind] = self._accounts.record(table, has_resources=bool(self._accounts.mask(dict(capacity))))
             self._written[codes[node]] = {
                 "name": self.name_codes.setdefault(node, len(self.name_codes)),
                 "position": position,
-                "shape": shapes.setdefault((table.slots != 0, frozenset(capacity.items())), codes[node]),
+                "shape": shapes.setdefault((table.slots != 0, capacity), codes[node]),
                 "dropped": False,
                 "closed": table.closed,
-                "account": self._accounts.record(table, has_resources=bool(self._accounts.mask(capacity))),
+                "account": accounts[kind],
             }
         largest_first = sorted(shapes, key=lambda shape: -prod(size + 1 for _, size in shape[1]))
         return {

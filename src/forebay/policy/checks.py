@@ -25,12 +25,12 @@ from forebay.policy.schema import (
 from forebay.policy.tree import GroupTree, key_of, limits_of, reserves_of
 
 
-def check(document: Document) -> GroupTree:
-    """Raises PolicyError for the first fault."""
+def check(document: Document) -> tuple[GroupTree, list[str]]:
+    """Returns the tree of groups and the names of amounts. Raises PolicyError for the first fault."""
     pools, groups = document.pools, document.groups
     _check_names(pools, groups)
     _check_totals(pools.values())
-    amounts_of(document)
+    amounts = amounts_of(document)
     tree, homes = GroupTree(document), {*pools, *groups}
     if document.default_group is not None:
         _refer_to_home(document.default_group, homes, tree, "default_group")
@@ -46,7 +46,7 @@ def check(document: Document) -> GroupTree:
         _check_rule(rule, pools, f"rules[{index}]")
         if rule.group is not None:
             _refer_to_home(rule.group, homes, tree, f"rules[{index}].group")
-    return tree
+    return tree, amounts
 
 
 def _check_names(pools: Mapping[str, Pool], groups: Mapping[str, Group]) -> None:

@@ -22,7 +22,8 @@ DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:[ \t]*+{KEY_PART}[ \t]*+\.){{{MAX_KEY_P
 class Policy:
     """Pools, groups and rules. It is checked when it is made, and cannot be changed."""
 
-    __slots__ = ("_document", "_tree")
+    __slots__ = ("_amounts", "_document", "_tree")
+    _amounts: list[str]
     _document: Document
     _tree: GroupTree
 
@@ -43,7 +44,7 @@ class Policy:
         """From the data that a policy file holds."""
         policy = object.__new__(cls)
         policy._document = read_document(data)
-        policy._tree = check(policy._document)
+        policy._tree, policy._amounts = check(policy._document)
         return policy
 
     @classmethod

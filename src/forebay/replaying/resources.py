@@ -1,6 +1,8 @@
 """How much of each named resource a replay used, and how much its pools offered."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 from forebay import _kernel
 from forebay._bounds import MAX_COUNT, US_PER_HOUR
@@ -23,11 +25,11 @@ class ResourceUse:
 
     def read(self, replayer: _kernel.Replayer, sign: int) -> None:
         """`sign` is 1 at the end of each policy's time, and -1 at the start of each but the first."""
-        layout: Layout = replayer._compiled.layout
-        if not any(layout.resources.values()):
-            return
-        accounts = replayer._accounts()
-        for ledger in accounts["ledgers"]:
+        if any(replayer._compiled.layout.resources.values()):
+            self.add(replayer._compiled.layout, replayer._accounts(), sign)
+
+    def add(self, layout: Layout, accounts: Mapping[str, Any], sign: int) -> None:
+        for ledger in accounts["ledgers"] if any(layout.resources.values()) else ():
             group, pool = layout.group_names[ledger["group"]], layout.pool_names[ledger["pool"]]
             for name, held_us in layout.accounts.by_name(ledger["named_us"], layout.resources.get(pool, ())).items():
                 self.used[group, pool][name] += sign * held_us / US_PER_HOUR

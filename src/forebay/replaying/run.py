@@ -15,7 +15,6 @@ from forebay._columns.numbers import ABSENT, Numbers, Rows
 from forebay._compile import Layout
 from forebay.errors import InputError, InputTypeError
 from forebay.policy import Policy
-from forebay.policy.amounts import amounts_of
 from forebay.replaying.batches import Batch, Encoder
 from forebay.replaying.changes import Changes, timed
 from forebay.replaying.log import Log
@@ -54,7 +53,7 @@ def replay(
     rows, changes = log if isinstance(log, Log) else Log(log, checks_later=True), Changes(actions, gauges)
     rows = rows if logged_knee is None else rows.without_contention(logged_knee)
     if not isinstance(log, Log):  # whoever prepares a log for many replays gives these warnings once
-        for warning in rows.ignored_amounts({name for each in (policy, *later) for name in amounts_of(each)}):
+        for warning in rows.ignored_amounts({name for each in (policy, *later) for name in each._amounts}):
             warnings.warn(warning, stacklevel=2)
     begin_us = _begin(rows, [*changes.first_times_us, *switches_us[:1]], restore_at, spent)
 
@@ -79,9 +78,9 @@ def replay(
         feed(replayer, rows, encoder, range(start, done), stop_us, progress)
         goes_on = replayer.run_until(stop_us, done == rows.count)
     span_us, run_time = (replayer._now_us or 0) - begin_us, describe_run_time([policy, *later], share, rows)
-    outcomes = Outcomes(columns, replayer.outliers())
-    resources.read(replayer, 1)
-    return Result(outcomes, rows, replayer._compiled.layout, replayer._accounts(), span_us, run_time, resources)
+    outcomes, layout, accounts = Outcomes(columns, replayer.outliers()), replayer._compiled.layout, replayer._accounts()
+    resources.add(layout, accounts, 1)
+    return Result(outcomes, rows, layout, accounts, span_us, run_time, resources)
 
 
 def begin(

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from forebay._fields import BUILT_IN_AMOUNTS
 from forebay.policy import Policy
-from forebay.policy.amounts import amounts_of
 from forebay.policy.schema import tenants_of
 from forebay.replaying.log import Log
 from forebay.replaying.parts import Parts
@@ -148,7 +147,7 @@ def about_columns(source: Policy | VendorScript, workload: Workload) -> Iterator
 
 
 def _about_amounts(policy: Policy, log: Log) -> Iterator[str]:
-    names = [name for name in amounts_of(policy) if name not in BUILT_IN_AMOUNTS]
+    names = [name for name in policy._amounts if name not in BUILT_IN_AMOUNTS]
     yield from log.ignored_amounts(names)
     for name in names:
         if name not in log.amounts("needs") | log.amounts("used"):
