@@ -71,20 +71,24 @@ cdef inline void expect_end(Engine* e, const Request* request, Room change) noex
         account = account.parent
 
 
+cdef inline void charge_node(Node* node, const Request* request, i64 units, int running, Path path) noexcept nogil:
+    node.account.use.units += units
+    node.account.use.running += running
+    if is_any(path):
+        charge_needs(&node.account, request, named_needs(request) & node.account.spec.named_limits, running, 0)
+    order_node(request.account.pool, node)
+
+
 cdef inline void charge_nodes(Engine* e, const Request* request, i64 units, int running) noexcept nogil:
     cdef NodeGrant single
     cdef const NodeGrant* grant = nodes_of(request, &single)
-    cdef Node* node
     if grant == NULL:
         request.account.pool.running_without_node += running
     elif grant.next != NULL:
         units //= node_count(request)
     while grant != NULL:
-        node, grant = node_at(e, grant.node), grant.next
-        node.account.use.units += units
-        node.account.use.running += running
-        charge_needs(&node.account, request, named_needs(request) & node.account.spec.named_limits, running, 0)
-        order_node(request.account.pool, node)
+        charge_node(node_at(e, grant.node), request, units, running, ANY)
+        grant = grant.next
 
 
 cdef inline void count_elsewhere(Engine* e, const Request* request, i64 units, int running) noexcept nogil:
@@ -93,8 +97,6 @@ cdef inline void count_elsewhere(Engine* e, const Request* request, i64 units, i
         read_budget(e, pool_at(e, pool.spec.budget_pool))
     if pool.spec.order == BACKFILL:
         expect_end(e, request, Room(units, running))
-    if request.node != NONE or has_nodes(&pool.spec):
-        charge_nodes(e, request, units, running)
 
 
 cdef inline void charge_home(const Request* guest, Room change) noexcept nogil:
@@ -117,8 +119,12 @@ cdef inline void count_grant(
     Engine* e, const Request* request, i64 units, i64 topped_up, int running, Path path
 ) noexcept nogil:
     # Adds to a request's grant. `running` is 1 at its start, -1 at its end, and 0 for a change of size.
-    if rarely(request.account.pool.counts_elsewhere | (request.node != NONE)):
+    if rarely(request.account.pool.counts_elsewhere):
         count_elsewhere(e, request, units, running)
+    if not is_flat(path) and request.node >= 0:
+        charge_node(node_at(e, request.node), request, units, running, path)
+    elif rarely(request.node != NONE or not is_flat(path) and has_nodes(&request.account.pool.spec)):
+        charge_nodes(e, request, units, running)
     if is_any(path) and running and named_needs(request):
         charge_needs(request.account, request, named_needs(request), running * request.extra.copies, 0)
     if is_any(path) and tenant_everywhere(request) != NULL:

@@ -75,7 +75,7 @@ cdef inline bint start_at_once(Engine* e, i32 index, const Pool* pool, Path path
     if not is_flat(path) and (pool.account.use.queued or is_metered and e.metered_waiters):
         if has_waiters_on_way(e, request):
             return False
-    if not is_flat(path) and rarely(request.node != NONE):
+    if not is_flat(path) and request.node != NONE:
         node = choose_node(e, request, False)
         if node == NONE:
             return False

@@ -20,7 +20,7 @@ from engine.lifecycle.preempting cimport set_search_timer
 from engine.queues.rosters cimport drop_rosters
 from engine.records.access cimport gauge_at, group_at, node_at, offload_at, pool_at
 from engine.records.policy cimport (
-    BY_UNITS_HELD, GaugeSpec, GroupSpec, NodeSpec, OffloadSpec, Policy, PoolSpec, Span, TenantSpec, has_nodes, length,
+    BY_UNITS_HELD, GaugeSpec, GroupSpec, NodeSpec, OffloadSpec, Policy, PoolSpec, Span, TenantSpec, length,
 )
 from engine.records.state cimport (
     GROUP_ACCOUNT, NODE_ACCOUNT, POOL_ACCOUNT, Account, Engine, Gauge, Group, Node, OffloadCursor, Pool, Queue, Tenant,
@@ -101,7 +101,7 @@ cdef inline void install_pool(Engine* e, const PoolSpec* spec) noexcept nogil:
     if pool.account.fair.since_policy != spec.fair_since_policy:
         reset_fairness(&pool.account, spec.fair_since_policy)
     pool.account.offers_follow_use = spec.order == FAIR or spec.lends
-    pool.counts_elsewhere = spec.budget_pool != NONE or spec.order == BACKFILL or has_nodes(spec)
+    pool.counts_elsewhere = spec.budget_pool != NONE or spec.order == BACKFILL
     pool.gauges_over = 0
     if not spec.scale.max_replicas:
         pool.failures, pool.retry_at_us = 0, NEVER

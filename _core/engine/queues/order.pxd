@@ -74,7 +74,7 @@ cdef inline bint is_beside(const Aside* aside, const Account* account, const Req
     return passes_and_sets_aside(&copy, account, head)
 
 
-cdef inline i32 first_with_node(Engine* e, const Pool* pool, i32* node) noexcept nogil:
+cdef inline i32 first_with_node(Engine* e, const Pool* pool, i32* node, Path path) noexcept nogil:
     # The first candidate that can start in a pool with nodes, or NONE. Writes where to `node`.
     # There is a candidate for each target. One whose nodes are full holds those nodes, and lets the next try the rest.
     cdef const Branch* branch = pool.candidates.first
@@ -84,14 +84,16 @@ cdef inline i32 first_with_node(Engine* e, const Pool* pool, i32* node) noexcept
     clear_aside(&aside, pool)
     while branch != NULL and pool.free_nodes.size:
         request = request_at(e, branch.item)
-        if not wants_any(e, request):
-            pass
-        elif not account_stops(&pool.account, request, ANY) and is_beside(&aside, &pool.account, request):
+        if not account_stops(&pool.account, request, path) and is_beside(&aside, &pool.account, request):
             node[0] = choose_node(e, request, True)
             if node[0] != NONE:
                 return branch.item
+            if pool.candidates.size == 1:
+                break
             hold_wanted(e, request)
-        elif not pool.spec.resources or pool.running_without_node and passes_all_nodes(pool, request):
+        elif not wants_any(e, request):
+            pass
+        elif not is_any(path) or not pool.spec.resources or pool.running_without_node and passes_all_nodes(pool, request):
             break
         else:
             passes_and_sets_aside(&aside, &pool.account, request)
@@ -101,8 +103,8 @@ cdef inline i32 first_with_node(Engine* e, const Pool* pool, i32* node) noexcept
 
 cdef inline Choice pick(Engine* e, const Pool* pool, Path path) noexcept nogil:
     cdef i32 node = NONE, request
-    if not is_flat(path) and rarely(has_nodes(&pool.spec)):
-        request = first_with_node(e, pool, &node)
+    if not is_flat(path) and has_nodes(&pool.spec):
+        request = first_with_node(e, pool, &node, path)
         return Choice(request, node, False)
     if not is_flat(path) and rarely(pool.spec.order >= FIT) and pool.account.use.running < pool.account.limit.slots:
         return pick_overtaking(e, pool)

@@ -229,7 +229,7 @@ cdef struct Pool:  # a pool, or one replica of a pool
     Account account
     bint serving          # it is open and up, so that work can start
     bint is_watched       # `update_pool_timer` has something to do when its requests change
-    bint counts_elsewhere  # its grants also count towards a budget, on nodes or in a forecast for backfilling
+    bint counts_elsewhere  # its grants also count towards a budget, or in a forecast for backfilling
     i32 running           # a list of the requests that hold a grant, by `next`. NONE ends it
     Tree candidates       # the heads of queues that no tenant's or group's limit stops
     Tree within_reserve   # those of them that would take nothing from the pool's shared capacity

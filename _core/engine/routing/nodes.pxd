@@ -1,6 +1,6 @@
 # Which nodes a request can run on, and which it gets. A node's limits come on top of those of the request's path.
 
-from base cimport NONE, i32, i64, lowest_bit, u32, u64
+from base cimport NONE, i32, i64, lowest_bit, rarely, u32, u64
 from containers.tree cimport Branch, plain_rank, tree_next, tree_seek
 from engine.accounts.limits cimport has_room
 from engine.accounts.resources cimport named_amount, named_room
@@ -10,6 +10,9 @@ from engine.records.settings cimport (
     COST, NODE, ROAM, ROWS, SPREAD, SPREAD_ABOVE_COST, SPREAD_ABOVE_ROWS, Settings, given_or, has,
 )
 from engine.records.state cimport ANY_NODE, EVERY_NODE, Engine, Node, Pool, Request
+
+cdef enum:
+    SPREADING = 1 << SPREAD | 1 << SPREAD_ABOVE_COST | 1 << SPREAD_ABOVE_ROWS
 
 
 cdef inline Node* member(const Engine* e, i32 position) noexcept nogil:
@@ -29,8 +32,13 @@ cdef inline Node* node_named(const Engine* e, const PoolSpec* pool, i64 name) no
     return member(e, low) if low < pool.nodes_by_name.stop and member(e, low).spec.name == name else NULL
 
 
+cdef inline u32 needs_on(const Node* node, const Request* request) noexcept nogil:
+    # The named resources that a request needs and a node limits.
+    return 0 if request.extra == NULL else request.extra.holds & node.account.spec.named_limits
+
+
 cdef inline bint is_large_enough(const Node* node, const Request* request) noexcept nogil:
-    cdef u32 resources = named_needs(request) & node.account.spec.named_limits
+    cdef u32 resources = needs_on(node, request)
     while resources:
         if named_amount(request, lowest_bit(resources)) > node.account.holdings[lowest_bit(resources)].spec.limit:
             return False
@@ -39,7 +47,7 @@ cdef inline bint is_large_enough(const Node* node, const Request* request) noexc
 
 
 cdef inline bint node_has_room(const Node* node, const Request* request) noexcept nogil:
-    cdef u32 resources = named_needs(request) & node.account.spec.named_limits
+    cdef u32 resources = needs_on(node, request)
     while resources:
         if named_amount(request, lowest_bit(resources)) > named_room(&node.account.holdings[lowest_bit(resources)]):
             return False
@@ -52,7 +60,7 @@ cdef inline i32 named_target(
 ) noexcept nogil:
     # EVERY_NODE, the request's own node, or NONE if any will do.
     cdef const Node* node = NULL
-    if (
+    if rarely((asked.given | group.settings.given) & SPREADING) and (
         setting(asked, group, SPREAD)
         or given_or(asked, COST, 0) > setting(asked, group, SPREAD_ABOVE_COST)
         or given_or(asked, ROWS, 0) > setting(asked, group, SPREAD_ABOVE_ROWS)
@@ -150,9 +158,9 @@ cdef inline i32 choose_node(const Engine* e, const Request* request, bint heeds_
     cdef int pack = pool.spec.pack
     if request.node >= 0:
         return request.node if is_available(node_at(e, request.node), request, walk) else NONE
-    if request.node == EVERY_NODE:
+    if rarely(request.node == EVERY_NODE):
         return choose_every_node(e, request, walk)
-    if request.extra != NULL and has(&request.extra.asked, NODE):
+    if request.extra != NULL and rarely(has(&request.extra.asked, NODE)):
         preferred = node_named(e, &pool.spec, request.extra.asked.value[NODE])
     if preferred != NULL and is_available(preferred, request, walk):
         return preferred.spec.code

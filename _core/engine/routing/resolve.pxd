@@ -195,7 +195,7 @@ cdef inline bint resolve_in_pool(Engine* e, i32 index, Pool* pool, const Setting
         keeps_settings |= apply_settings(e, request, pool, asked)
     else:
         request.need, request.run_timeout_us = rounded(&pool.spec, given_or(asked, UNITS, 1), 0, UNLIMITED), NEVER
-    if rarely(is_on_nodes):
+    if is_on_nodes:
         request.node = named_target(e, asked, &group.spec, &pool.spec)
         keeps_settings |= request.node == EVERY_NODE or request.node < 0 and has(asked, NODE)
     if is_any(path) and pool.spec.resources:
@@ -210,7 +210,7 @@ cdef inline bint resolve_in_pool(Engine* e, i32 index, Pool* pool, const Setting
     if is_any(path) and named_needs(request):
         if not could_hold(e, group.spec.account, request, named_needs(request)):
             return False
-    if rarely(is_on_nodes):
+    if is_on_nodes:
         request.node = target_of(e, request)
         if request.node == NONE:
             return False
