@@ -47,9 +47,13 @@ def replay(name: str, count: int) -> None:
     forebay.replay(REPLAYS[name][0], _log(name, count))
 
 
+@cache
+def _scheduler(name: str) -> forebay.Scheduler:
+    return forebay.Scheduler(CALLS[name][0])
+
+
 def calls(name: str) -> None:
-    policy, run = CALLS[name]
-    run(forebay.Scheduler(policy))
+    CALLS[name][1](_scheduler(name))
 
 
 def digest(policy: dict[str, Any], log: Any, options: dict[str, Any]) -> str:
