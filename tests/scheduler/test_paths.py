@@ -3,7 +3,7 @@
 import pytest
 
 from forebay import Policy, Scheduler
-from forebay._compile.paths import ANY, BASIC, FLAT
+from forebay._compile.paths import ANY, BASIC, FLAT, METERED
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,9 @@ from forebay._compile.paths import ANY, BASIC, FLAT
         ("pools.a = { order = 'backfill' }\npools.b = { nodes.n = { capacity = 1 } }", [BASIC, BASIC]),
         ("pools.a = { scale.max_replicas = 1 }", [BASIC, BASIC]),
         ("pools.a = { scale.max_replicas = 1, rate = [{ amount = 1, period = 1 }] }\npools.b = {}", [ANY, ANY, FLAT]),
+        ("pools.a = { order = 'fair', fair_by = 'requests' }\npools.b = {}", [METERED, FLAT]),
+        ("pools.a = {}\ngroups.g = { pool = 'a', rate = [{ amount = 1, period = 1 }] }", [METERED]),
+        ("pools.a = {}\ngroups.g = { pool = 'a', per = { key = 'user', slots = 1, everywhere = true } }", [ANY]),
         ("pools.a = { capacity.gpu = 1 }\npools.b = { nodes.n = { capacity.gpu = 1 } }", [ANY, ANY]),
         ("pools.a = {}\ngroups.g = { pool = 'a', per = [{ key = 'user' }, { key = 'kind' }] }", [ANY]),
         (

@@ -3,7 +3,7 @@
 from base cimport NEVER, NONE, UNLIMITED, add_capped, i64, lowest_bit, rarely, u32
 from codes cimport BACKFILL
 from containers.timeline cimport Room, plus, timeline_add
-from engine.accounts.limits cimport everywhere_from, tenant_everywhere, unused_reserve
+from engine.accounts.limits cimport everywhere_from, kept_for, tenant_everywhere
 from engine.accounts.meters cimport read_budget
 from engine.accounts.node_order cimport order_node
 from engine.accounts.resources cimport charge_needs, named_amount
@@ -12,11 +12,6 @@ from engine.records.paths cimport ANY, Path, is_any, is_flat, path_length
 from engine.records.policy cimport has_nodes
 from engine.records.settings cimport ESTIMATE, given_or
 from engine.records.state cimport Account, Engine, Node, NodeGrant, Pool, Request
-
-
-cdef inline Room kept_for(const Account* account) noexcept nogil:
-    # What an account's parent keeps for it.
-    return plus(account.kept, unused_reserve(account))
 
 
 cdef inline void charge_with_reserves(

@@ -26,13 +26,14 @@ cdef inline i64 named_below_reserve(const Holding* holding) noexcept nogil:
 
 cdef inline bint is_covered_by(const Account* group, const Request* request) noexcept nogil:
     # Whether a group on a waiter's path would be within its reserve, in all that the waiter needs and that is limited.
-    cdef u32 resources = named_needs(request) & group.limited_above
     cdef Room room = below_reserve(group), added = shared_need(request, group)
+    cdef u32 resources
     cdef int at
     if group.limited_above & SLOTS_BIT and added.slots > room.slots:
         return False
     if group.limited_above & UNITS_BIT and request.need and added.units > room.units:
         return False
+    resources = named_needs(request) & group.limited_above
     while resources:
         at, resources = lowest_bit(resources), resources & (resources - 1)
         if named_added(request, group, at) > named_below_reserve(&group.holdings[at]):

@@ -28,12 +28,17 @@ cdef inline Reason limit_passed(const Account* account, const Limits* limit) noe
     return <Reason>(KEY_SLOTS + 2 * account.kind + (account.use.running < limit.slots))
 
 
-cdef inline Room unused_reserve(const Account* account) noexcept nogil:
-    cdef i64 needs = account.use.units - account.topped_up
+cdef inline Room kept_for(const Account* account) noexcept nogil:
+    # What an account's parent keeps for it: what the account keeps itself, or more if its firm reserve is not used up.
     return Room(
-        units=left_after(left_after(account.spec.firm.units, account.kept.units), needs),
-        slots=left_after(left_after(account.spec.firm.slots, account.kept.slots), account.use.running),
+        units=max(account.kept.units, account.spec.firm.units - (account.use.units - account.topped_up)),
+        slots=max(account.kept.slots, account.spec.firm.slots - account.use.running),
     )
+
+
+cdef inline Room unused_reserve(const Account* account) noexcept nogil:
+    cdef Room kept = kept_for(account)
+    return Room(kept.units - account.kept.units, kept.slots - account.kept.slots)
 
 
 cdef inline Room free_shared(const Account* account) noexcept nogil:

@@ -15,7 +15,7 @@ from engine.accounts.rates cimport are_full, free_buckets, install_buckets
 from engine.accounts.resources cimport install_holdings
 from engine.records.access cimport entry_of, home_of, is_guest
 from engine.records.memory cimport chain_for
-from engine.records.paths cimport Path, is_any
+from engine.records.paths cimport Path, has_meters, is_any
 from engine.records.policy cimport AccountSpec, TenantSpec, length
 from engine.records.settings cimport TENANT_KEY, Settings, given_or
 from engine.records.state cimport GROUP_ACCOUNT, IS_METERED, TENANT, Account, Engine, Group, Queue, Request, Tenant
@@ -179,7 +179,7 @@ cdef inline void leave_tenants(Engine* e, Request* request, Path path) noexcept 
     while account.kind == TENANT:
         tenant, account = <Tenant*>account, account.parent
         tenant.requests -= 1
-        if is_any(path) and tenant.account.is_metered and tenant.requests == 0 and e.reloads % 2 == 0:
+        if has_meters(path) and tenant.account.is_metered and tenant.requests == 0 and e.reloads % 2 == 0:
             tenant.account.fair.last_run_us, tenant.account.fair.was_at_limit = NONE, False
         if rarely(e.tenants.records.used > FEW_TENANTS) and may_forget(e, tenant):
             forget_tenant(e, tenant)

@@ -5,8 +5,7 @@ from codes cimport QUEUED
 from containers.ring cimport Link
 from containers.timeline cimport plus, total_of
 from containers.tree cimport Rank, first_item, is_linked, is_same_rank
-from engine.accounts.charges cimport kept_for
-from engine.accounts.limits cimport adds_to_load
+from engine.accounts.limits cimport adds_to_load, kept_for
 from engine.accounts.node_order cimport rank_of_node
 from engine.accounts.rates cimport time_to_fill
 from engine.accounts.resources cimport unused_firm

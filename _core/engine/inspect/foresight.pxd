@@ -2,9 +2,9 @@
 # memory. A driver that knows what is coming can have them fetched meanwhile. Each record tells where the next is, so
 # these functions are stages, to be called some time apart.
 
-from base cimport CACHE_LINE, i64, prefetch, prefetch_all
+from base cimport CACHE_LINE, NONE, i64, prefetch, prefetch_all
 from containers.tree cimport Branch, tree_next
-from engine.records.access cimport node_at, request_at
+from engine.records.access cimport home_of, node_at, request_at
 from engine.records.memory cimport chain_for
 from engine.records.state cimport Account, Engine, Extra, Group, Holding, Node, Pool, Queue, Request, Tenant
 
@@ -41,12 +41,15 @@ cdef inline void prefetch_other_queue(const Group* group) noexcept nogil:
 
 
 cdef inline void prefetch_next_starts(const Engine* e, const Pool* pool) noexcept nogil:
-    # Two stages for the pool's first waiters.
+    # Two stages for the pool's first waiters, and a last for the one that has just started.
     cdef const Branch* first = pool.candidates.first
     cdef const Branch* second = NULL if first == NULL else tree_next(first)
+    if pool.running != NONE:
+        prefetch(home_of(e, request_at(e, pool.running)).last_ledgers[0])
     if second != NULL:
         prefetch(request_at(e, first.item).account)
         prefetch(&request_at(e, first.item).account.queues)
+        prefetch(&home_of(e, request_at(e, first.item)).last_ledgers)
         prefetch(request_at(e, request_at(e, first.item).next))
         prefetch(request_at(e, second.item))
         prefetch(second.owner)

@@ -14,7 +14,7 @@ from engine.queues.offers cimport mark_pending, offer_after_charge
 from engine.queues.order cimport Choice, pick
 from engine.records.access cimport primary_of, request_at, seniority, set_account_timer
 from engine.records.memory cimport make_room
-from engine.records.paths cimport ANY, BASIC, FLAT, IS_BASIC, IS_FLAT, Path, is_flat
+from engine.records.paths cimport ANY, BASIC, BASIC_PATH, FLAT, FLAT_PATH, METERED, METERED_PATH, Path, is_flat
 from engine.records.settings cimport Settings, copy_given
 from engine.records.state cimport AFTER_POOLS, ANY_REPLICA, IS_METERED, Engine, Pool, Request
 from engine.routing.resolve cimport resolve_in_pool
@@ -137,10 +137,12 @@ cdef inline void admit(Engine* e, Pool* pool) noexcept nogil:
     cdef bint is_watched = pool.is_watched
     if rarely(is_watched):
         pool = before_admitting(e, pool)
-    if pool.spec.path == IS_FLAT:
+    if pool.spec.path == FLAT_PATH:
         start_waiters(e, pool, FLAT)
-    elif pool.spec.path == IS_BASIC:
+    elif pool.spec.path == BASIC_PATH:
         start_waiters(e, pool, BASIC)
+    elif pool.spec.path == METERED_PATH:
+        start_waiters(e, pool, METERED)
     elif rarely(pool.preempting.size) and pool.serving and not start_preempting_waiters(e, pool):
         resume_later(e, pool)
     elif rarely(e.policy.uses.limits_follow) and e.metered_waiters | (e.pending_pools != NULL):

@@ -28,12 +28,12 @@ from engine.queues.joining cimport link_waiter, unlink_waiter
 from engine.queues.offers cimport offer_for
 from engine.queues.waiters cimport is_empty
 from engine.records.access cimport emit, entry_of, home_of, next_on_way, pool_of, request_at, set_timer
-from engine.records.paths cimport ANY, BASIC, FLAT, IS_BASIC, IS_FLAT, Path, is_any, is_flat
+from engine.records.paths cimport (
+    ANY, BASIC, BASIC_PATH, FLAT, FLAT_PATH, METERED, METERED_PATH, Path, has_meters, is_any, is_flat, is_metered,
+)
 from engine.records.policy cimport setting
 from engine.records.settings cimport FALLBACK, PREEMPT_AFTER, QUEUE_TIMEOUT, Settings, copy_given, has
-from engine.records.state cimport (
-    DOWN, FELL_BACK, IN_QUEUE, IS_METERED, REFUSED_WHEN_SPENT, Account, Engine, Pool, Queue, Request,
-)
+from engine.records.state cimport DOWN, FELL_BACK, IN_QUEUE, REFUSED_WHEN_SPENT, Account, Engine, Pool, Queue, Request
 from engine.routing.nodes cimport choose_node
 from engine.routing.place cimport is_open_to, is_spent_for
 from engine.routing.resolve cimport is_pinned, prepare_to_wait, resolve_in_pool, timeout
@@ -67,12 +67,11 @@ cdef inline bint start_at_once(Engine* e, i32 index, const Pool* pool, Path path
     # The usual case: the request fits, and nobody waits who could come before it. So it need not join a queue.
     cdef const Request* request = request_at(e, index)
     cdef i32 node = NONE
-    cdef bint is_metered = is_any(path) and request.flags & IS_METERED
     if pool.candidates.size | (request.account.use.queued if is_flat(path) else 0) or not pool.serving:
         return False
-    if what_stops(request, path) or is_metered and rate_stops(e, request):
+    if what_stops(request, path) or is_metered(request, path) and rate_stops(e, request):
         return False
-    if not is_flat(path) and (pool.account.use.queued or is_metered and e.metered_waiters):
+    if not is_flat(path) and (pool.account.use.queued or is_metered(request, path) and e.metered_waiters):
         if has_waiters_on_way(e, request):
             return False
     if not is_flat(path) and request.node != NONE:
@@ -127,7 +126,7 @@ cdef inline Reason join_queue(Engine* e, i32 index, Pool* pool, const Settings* 
     cdef i32 victim = NONE
     cdef bint changes_offers
     request.outcome.full_queue = full_queue(request, path)
-    if is_any(path) and rarely(not timeout_us) and rate_stops(e, request):
+    if has_meters(path) and rarely(not timeout_us) and rate_stops(e, request):
         return refuse_newcomer(e, index)
     prepare_to_wait(e, index, asked, path)
     changes_offers = link_waiter(e, index, path)
@@ -182,10 +181,12 @@ cdef inline Reason enter_pool(Engine* e, i32 index, Pool* pool, const Settings* 
 cdef inline Reason enter(Engine* e, i32 index, const Settings* asked) noexcept nogil:
     # Starts or queues a request in the pool that it has come to, or returns why that pool refuses it.
     cdef Pool* pool = pool_of(e, request_at(e, index))
-    if pool.spec.path == IS_FLAT and not rarely(has(asked, PREEMPT_AFTER)):
+    if pool.spec.path == FLAT_PATH and not rarely(has(asked, PREEMPT_AFTER)):
         return enter_pool(e, index, pool, asked, FLAT)
-    if pool.spec.path == IS_BASIC and not rarely(has(asked, PREEMPT_AFTER)):
+    if pool.spec.path == BASIC_PATH and not rarely(has(asked, PREEMPT_AFTER)):
         return enter_pool(e, index, pool, asked, BASIC)
+    if pool.spec.path == METERED_PATH and not rarely(has(asked, PREEMPT_AFTER)):
+        return enter_pool(e, index, pool, asked, METERED)
     return enter_pool(e, index, pool, asked, ANY)
 
 

@@ -19,10 +19,10 @@ from engine.queues.offers cimport offer_after_charge, offer_for, offer_upward
 from engine.queues.order cimport Choice
 from engine.queues.rosters cimport disenrol, enrol
 from engine.records.access cimport emit, extra_for, list_remove, request_at, set_timer
-from engine.records.paths cimport ANY, Path, has_extra, is_any, is_flat
+from engine.records.paths cimport ANY, Path, has_extra, is_any, is_flat, is_metered
 from engine.records.policy cimport BY_UNITS_HELD, Span
 from engine.records.settings cimport Settings
-from engine.records.state cimport EVERY_NODE, IN_QUEUE, IS_METERED, TOPS_UP, Engine, Extra, NodeGrant, Pool, Request
+from engine.records.state cimport EVERY_NODE, IN_QUEUE, TOPS_UP, Engine, Extra, NodeGrant, Pool, Request
 from engine.routing.nodes cimport member
 from engine.routing.size cimport max_grant_of
 
@@ -144,7 +144,7 @@ cdef inline void start(Engine* e, i32 index, i32 node, bint may_top_up, Path pat
         request.outcome.borrowed = is_beyond_reserve(request)
     if request.account.pool.spec.order == FAIR:
         take_turns(e, request.account)
-    if is_any(path) and request.flags & IS_METERED:
+    if is_metered(request, path):
         start_meters(e, request)
     if is_any(path) and rarely(request.account.pool.has_rosters):
         enrol(e, index)
@@ -208,7 +208,7 @@ cdef inline void free_grant(Engine* e, i32 index, const Settings* used, bint is_
     add_run(e, request, bill_of(e, request))
     if e.has_host:
         note_run_time(e, request)
-    if is_any(path) and request.flags & IS_METERED:
+    if is_metered(request, path):
         end_meters(e, request, used, is_slow)
     uncount_running(e, index, path)
     offer_after_charge(e, request, path)

@@ -29,7 +29,7 @@ from engine.queues.victims cimport FAILED_SEARCH, find_victims, project_stopping
 from engine.queues.waiters cimport head_of, rank_of
 from engine.records.access cimport request_at, set_account_timer, set_timer
 from engine.records.memory cimport make_room, reserve_events
-from engine.records.paths cimport ANY, IS_ANY
+from engine.records.paths cimport ANY, ANY_PATH
 from engine.records.state cimport AFTER_POOLS, OWED, Account, Engine, Pool, Queue, Request
 
 
@@ -49,7 +49,7 @@ cdef inline void await_ripening(Engine* e, i32 index, i64 deadline_us) noexcept 
     # ripens, and is then set to `deadline_us`, the end of its queue timeout. Only the `ANY` copy of the engine can
     # preempt, and a request may bring the setting to a simpler pool, so the pool changes to that copy.
     cdef const Request* request = request_at(e, index)
-    request.account.pool.spec.path, request.extra.deadline_us = IS_ANY, deadline_us
+    request.account.pool.spec.path, request.extra.deadline_us = ANY_PATH, deadline_us
     if request.extra.ripens_us <= e.now_us:
         ripen(e, index)
     else:

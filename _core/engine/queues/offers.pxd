@@ -1,6 +1,6 @@
 # Keeps each queue's offer to its parent up to date. __init__.pxd has the picture.
 #
-# `offer_upward` renews the offers of one account and of those above it. It takes one of two ways at each account:
+# `offer_upward` renews the offers of one account and of those above it. It takes one of two ways at each tenant or group:
 #
 #   offer_alone    for each queue by itself, when no head of the account can hold back another. This is the usual case
 #   offer_rivals   for all its queues together, when one can. Such heads are rivals, and holds.pxd has their rules
@@ -20,33 +20,36 @@ from engine.queues.holds cimport (
 )
 from engine.queues.waiters cimport head_of, is_empty
 from engine.records.access cimport primary_of, request_at
-from engine.records.paths cimport ANY, Path, is_any, is_flat
+from engine.records.paths cimport ANY, Path, has_meters, is_any, is_flat, is_metered
 from engine.records.policy cimport BY_UNITS_HELD, Limits, PoolSpec, has_nodes
 from engine.records.state cimport (
     EVERY_NODE, GROUP_ACCOUNT, IS_METERED, OWED, POOL_ACCOUNT, TENANT, Account, Engine, Pool, Queue, Request,
 )
 
 
+cdef inline void rank_fairly(const Account* account, const Request* head, Rank* rank, Path path) noexcept nogil:
+    # The account that has had less goes first, and then the one whose turn it is. A tenant's figures stay in the rank,
+    # to break ties between groups.
+    cdef i64 had = account.use.units if account.pool.spec.fair_by == BY_UNITS_HELD else account.fair.service
+    if is_any(path) and account.pool.spec.shared_out:
+        had = dominant_share(account, head, rank)
+    # Where waiters pass each other for a named resource, the turn stays the leaf's. Otherwise those that pass would use
+    # up their parent's turns, and the one that they pass could wait for ever.
+    if not is_any(path) or not sets_aside(account):
+        rank.inner_turn, rank.turn = rank.turn, account.fair.turn
+    if account.kind == TENANT:
+        rank.amount = had
+    else:
+        rank.share, rank.weight = had, account.spec.weight
+
+
 cdef inline void rank_among_siblings(const Account* account, const Request* head, Rank* rank, Path path) noexcept nogil:
-    # Turns a head's place within an account into its place within the parent. A head that is owed (it is within its
-    # group's reserve, in a pool that lends) goes first. Under the fair order, the account that has had less goes next,
-    # and then the one whose turn it is. A tenant's figures stay in the rank, to break ties between groups.
-    cdef const PoolSpec* pool = &account.pool.spec
-    cdef i64 had
-    if is_any(path) and pool.lends and account.kind == GROUP_ACCOUNT and rank.priority < OWED:
+    # Turns a head's place within an account into its place within the parent. Before all else comes a head that is
+    # owed: it is within its group's reserve, in a pool that lends.
+    if is_any(path) and account.pool.spec.lends and account.kind == GROUP_ACCOUNT and rank.priority < OWED:
         rank.priority += OWED * is_covered_by(account, head)
-    if pool.order == FAIR and account.kind != POOL_ACCOUNT:
-        had = account.use.units if pool.fair_by == BY_UNITS_HELD else account.fair.service
-        if is_any(path) and pool.shared_out:
-            had = dominant_share(account, head, rank)
-        # Where waiters pass each other for a named resource, the turn stays the leaf's. Otherwise those that pass would
-        # use up their parent's turns, and the one that they pass could wait for ever.
-        if not is_any(path) or not sets_aside(account):
-            rank.inner_turn, rank.turn = rank.turn, account.fair.turn
-        if account.kind == TENANT:
-            rank.amount = had
-        else:
-            rank.share, rank.weight = had, account.spec.weight
+    if account.pool.spec.order == FAIR and account.kind != POOL_ACCOUNT:
+        rank_fairly(account, head, rank, path)
 
 
 cdef inline void offer_head(const Engine* e, Queue* queue, i32 head, Rank* rank, Path path) noexcept nogil:
@@ -84,7 +87,7 @@ cdef inline bint offer_alone(Engine* e, Queue* queue, Path path) noexcept nogil:
     # For a queue whose head no other head can hold back. True if it is offered a second time.
     cdef Rank rank
     cdef i32 head = head_of(e, queue, &rank, path)
-    if is_any(path) and queue.account.buckets != NULL and waits_for_tokens(e, queue.account, head):
+    if has_meters(path) and queue.account.buckets != NULL and waits_for_tokens(e, queue.account, head):
         head = NONE
     if head != NONE and stops_in_queue(queue, request_at(e, head), path):
         head = NONE
@@ -145,12 +148,23 @@ cdef inline bint offer_each_alone(Engine* e, const Account* account, Path path) 
     cdef Queue* queue = account.queues
     cdef bint is_within_reserve = False
     while queue != NULL:
-        if (not is_empty(queue)) | is_linked(&queue.offer) or is_any(path) and has_bucket_holder(account):
+        if (not is_empty(queue)) | is_linked(&queue.offer) or has_meters(path) and has_bucket_holder(account):
             is_within_reserve |= offer_alone(e, queue, path)
         queue.is_behind, queue = False, queue.next
     if is_any(path) and e.policy.uses.limits_follow:
         mark_pending(e, account.pool)
     return is_within_reserve
+
+
+cdef inline void pass_offers_on(const Account* pool) noexcept nogil:
+    # For a pool, in a policy without rates. Its queues have no waiters of their own, and only `pick` tests its limits.
+    cdef Queue* queue = pool.queues
+    while queue != NULL:
+        if queue.offers.first == NULL:
+            tree_remove(queue.above, &queue.offer)
+        else:
+            tree_set(queue.above, &queue.offer, queue.offers.first.item, &queue.offers.first.rank)
+        queue = queue.next
 
 
 cdef inline bint has_two_heads(const Account* account) noexcept nogil:
@@ -164,9 +178,9 @@ cdef inline bint has_two_heads(const Account* account) noexcept nogil:
 cdef inline bint has_rivals(const Engine* e, const Account* account, Path path) noexcept nogil:
     # Whether heads of an account could hold each other back. Under rates, only the usual case is ruled out.
     cdef const PoolSpec* pool = &account.pool.spec
-    if is_any(path) and e.policy.uses.has_rates:
-        return account.queues.next != NULL or account.queues.pool != account.pool or pool.resources != 0
-    if account.queues.next == NULL or account.kind == POOL_ACCOUNT:
+    if has_meters(path) and e.policy.uses.has_rates:
+        return account.queues.next != NULL or is_any(path) and (account.queues.pool != account.pool or pool.resources)
+    if account.queues.next == NULL:
         return False
     if not account.is_limited:
         return is_any(path) and not account.group.spec.has_children and pool.resources and has_two_heads(account)
@@ -182,6 +196,8 @@ cdef inline void offer_upward(Engine* e, Account* account, Path path) noexcept n
     while account != NULL:
         if account.queues == NULL:
             pass
+        elif account.kind == POOL_ACCOUNT and not (has_meters(path) and e.policy.uses.has_rates):
+            pass_offers_on(account)
         elif has_rivals(e, account, path):
             offer_rivals(e, account)
         elif offer_each_alone(e, account, path) and account.pool.spec.resources and has_two_heads(account):
@@ -204,10 +220,10 @@ cdef inline void offer_after_charge(Engine* e, const Request* request, Path path
     cdef Account* account = request.account
     if is_any(path) and request.flags & IS_METERED and e.metered_waiters:
         offer_for(e, request, path)
-    elif account.offers_follow_use and account.pool.account.use.queued:
+    elif (account.offers_follow_use or is_metered(request, path)) and account.pool.account.use.queued:
         while not is_flat(path) and not account.use.queued:
             account = account.parent
-        if is_flat(path) or account.kind != POOL_ACCOUNT:  # the pool's use is tested only by `pick`
+        if is_flat(path) or account.kind != POOL_ACCOUNT or account.buckets != NULL:  # `pick` tests the pool's use
             offer_upward(e, account, path)
 
 

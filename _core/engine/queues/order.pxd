@@ -1,7 +1,7 @@
 # Who starts next in a pool: the first waiter in queue order that fits, and that no earlier waiter holds back.
 # docs/decisions.md has the rules.
 
-from base cimport NONE, i32, rarely
+from base cimport NONE, i32, i64, rarely
 from codes cimport FIT
 from containers.tree cimport Branch, first_item, tree_next
 from engine.accounts.limits cimport account_stops, has_room, passes_all_nodes
@@ -14,10 +14,10 @@ from engine.records.policy cimport has_nodes
 from engine.records.state cimport Account, Engine, Pool, Request
 from engine.routing.nodes cimport choose_node, hold_wanted, wants_any
 
-cdef struct Choice:
+cdef struct Choice:  # With 16 bytes it is returned in registers, and with 12 it would not be
     i32 request      # or NONE
     i32 node         # or EVERY_NODE; NONE in a pool without nodes
-    bint may_top_up  # True if no earlier waiter is blocked on the pool's capacity. Only then may it take spare units
+    i64 may_top_up   # True if no earlier waiter is blocked on the pool's capacity. Only then may it take spare units
 
 
 cdef inline i32 first_within_reserve(const Engine* e, const Pool* pool) noexcept nogil:

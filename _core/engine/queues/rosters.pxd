@@ -14,7 +14,7 @@ from engine.accounts.lending cimport borrowed_by
 from engine.accounts.resources cimport named_amount
 from engine.records.access cimport extra_for, named_needs, request_at
 from engine.records.memory cimport ENTRIES_IN_STEP, STEPS
-from engine.records.paths cimport IS_ANY
+from engine.records.paths cimport ANY_PATH
 from engine.records.policy cimport SLOTS_BIT, UNITS_BIT
 from engine.records.state cimport Account, Engine, Extra, Group, Pool, Request, Roster
 
@@ -113,7 +113,7 @@ cdef inline bint begin_rosters(Engine* e, Pool* pool) noexcept nogil:
         return False
     if not stock_reserve(&e.extras, running + margin):
         return False
-    pool.has_rosters, pool.spec.path = True, IS_ANY
+    pool.has_rosters, pool.spec.path = True, ANY_PATH
     while index != NONE:
         enrol(e, index)
         index = request_at(e, index).next

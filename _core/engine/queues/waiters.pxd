@@ -9,7 +9,7 @@ from containers.tree cimport (
 from engine.records.access cimport (
     entry_of, extra_for, is_preempting, list_append, list_next, list_remove, named_needs, request_at, seniority,
 )
-from engine.records.paths cimport ANY, Path, is_any, is_flat
+from engine.records.paths cimport ANY, Path, has_meters, is_any, is_flat
 from engine.records.state cimport ANY_REPLICA, Account, Engine, Pool, Queue, Request
 
 
@@ -52,7 +52,7 @@ cdef inline Queue* queue_of(const Request* request, Path path) noexcept nogil:
     if is_flat(path):
         return request.account.queues
     if not is_any(path):
-        return queue_for(request.account, request.account.pool, request.node, 0, 0)
+        return queue_for(request.account, request.account.pool, request.node, request.draws * has_meters(path), 0)
     return queue_for(entry_of(request), request.account.pool, request.node, request.draws, named_needs(request))
 
 

@@ -8,7 +8,7 @@ from codes cimport FIT
 from engine.accounts.rates cimport amount_of
 from engine.accounts.resources cimport named_amount
 from engine.records.access cimport extra_for, group_at, home_of, is_guest, named_needs, pool_at, primary_of, request_at
-from engine.records.paths cimport Path, is_any, is_flat
+from engine.records.paths cimport Path, has_meters, is_any, is_flat
 from engine.records.policy cimport AccountSpec, GroupSpec, PoolSpec, RateSpec, Span, has_nodes, length, setting
 from engine.records.settings cimport (
     FALLBACK, FIRST_AMOUNT, LEASE, MAX_GRANT, NODE, PINNED, PREEMPTIBLE, PREEMPT_AFTER, REQUEUE, RERUN, RUN_TIMEOUT,
@@ -200,9 +200,12 @@ cdef inline bint resolve_in_pool(Engine* e, i32 index, Pool* pool, const Setting
         keeps_settings |= request.node == EVERY_NODE or request.node < 0 and has(asked, NODE)
     if is_any(path) and pool.spec.resources:
         keeps_settings |= resources_needed(e, pool, asked) != 0
-    if is_any(path) and e.policy.uses.has_meters and is_metered_in(e, request):
+    if has_meters(path) and e.policy.uses.has_meters and is_metered_in(e, request):
         request.flags |= IS_METERED
-        keep_settings(e, index, asked)
+        if is_any(path) or keeps_settings:
+            keep_settings(e, index, asked)
+        else:  # the rest of a new side record is right as it is
+            copy_given(&extra_for(e, index).asked, asked)
         if e.policy.uses.bounds_needs and not fits_way(e, request):
             return False
     elif rarely(keeps_settings):

@@ -196,8 +196,8 @@ class Layout:
             return span(self.records.offsets, ({"from_local_us": at, "offset_us": offset} for at, offset in changes))
 
         tree = self.policy._tree
-        limits_follow = any(following_limit(*each) for groups in tree.distinct.values() for each in groups.items())
-        codes = self.codes.pools
+        codes, all_groups = self.codes.pools, chain.from_iterable(groups.items() for groups in tree.distinct.values())
+        limits_follow = len(codes) > 1 and any(following_limit(*each) for each in all_groups)
         names = [name for name in codes.listed() if "/" not in name]
         for root in names.copy():  # with every replica that they ever had, since those count towards their budget
             names += takewhile(codes.__contains__, (f"{root}/{number}" for number in count(1)))

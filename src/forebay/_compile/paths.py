@@ -9,7 +9,7 @@ from forebay.policy import Group, Per, Pool
 from forebay.policy.amounts import resource_keys
 from forebay.policy.schema import LIMITS, tenants_of
 
-FLAT, BASIC, ANY = range(3)
+FLAT, BASIC, METERED, ANY = range(4)
 _FLAT_KEYS = {
     *LIMITS,
     *("priority", "send_to", "divert", "offload", "pinned", "min_grant", "max_grant", "grant_factor", "top_up"),
@@ -19,6 +19,7 @@ _FLAT_KEYS = {
 }
 _BASIC_KEYS = _FLAT_KEYS | {"reserve", "reserve_slots", "per", "key", "patience", "lookahead", "scale", "spill"}
 _BASIC_KEYS |= {"nodes", "pack", "spread", "spread_above_cost", "spread_above_rows", "roam"}
+_METERED_KEYS = _BASIC_KEYS - {"scale"} | {"rate", "fair_by"}
 _DEFAULTS = {Pool: Pool(), Group: Group(), Per: Per(key="")}
 
 
@@ -27,8 +28,10 @@ def path_of(pool: Pool, groups: Collection[Group]) -> int:
     tables: list[Pool | Group | Per] = [pool, *groups, *(per for pers in tenants for per in pers)]
     keys = {key for table in tables for key in _given_keys(table)}
     names_resources = any(any(resource_keys(table)) for table in (*tables, *(pool.nodes or {}).values()))
-    if names_resources or not keys <= _BASIC_KEYS or any(len(pers) > 1 for pers in tenants):
+    if names_resources or any(len(pers) > 1 for pers in tenants):
         return ANY
+    if not keys <= _BASIC_KEYS:
+        return METERED if keys <= _METERED_KEYS else ANY
     return FLAT if keys <= _FLAT_KEYS and pool.order in ("strict", "fair") else BASIC
 
 
