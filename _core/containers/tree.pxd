@@ -44,7 +44,10 @@ cdef inline bint outranks(const Rank* a, const Rank* b) noexcept nogil:
     wins = a.inner_turn - wins < b.inner_turn
     wins = a.turn - wins < b.turn
     wins = a.amount - wins < b.amount
-    wins = compare_ratios(a.share, a.weight, b.share, b.weight) < wins
+    if a.weight == b.weight:
+        wins = a.share - wins < b.share
+    else:
+        wins = compare_ratios(a.share, a.weight, b.share, b.weight) < wins
     return a.priority + wins > b.priority
 
 

@@ -12,7 +12,7 @@ cdef inline Wide wide_product(u64 a, u64 b) noexcept nogil:
 
 
 cdef inline bint wide_exceeds(Wide a, Wide b) noexcept nogil:
-    return a.low > b.low if a.high == b.high else a.high > b.high
+    return a.high + (a.low > b.low) > b.high
 
 
 cdef inline Wide wide_sum(Wide a, Wide b) noexcept nogil:

@@ -8,7 +8,7 @@ from engine.accounts.meters cimport read_budget
 from engine.accounts.node_order cimport order_node
 from engine.accounts.resources cimport charge_needs, named_amount
 from engine.records.access cimport named_needs, node_at, node_count, nodes_of, pool_at
-from engine.records.paths cimport ANY, Path, is_any, is_flat, path_length
+from engine.records.paths cimport ANY, Path, has_places, is_any, is_flat, path_length
 from engine.records.policy cimport has_nodes
 from engine.records.settings cimport ESTIMATE, given_or
 from engine.records.state cimport Account, Engine, Node, NodeGrant, Pool, Request
@@ -116,9 +116,9 @@ cdef inline void count_grant(
     # Adds to a request's grant. `running` is 1 at its start, -1 at its end, and 0 for a change of size.
     if rarely(request.account.pool.counts_elsewhere):
         count_elsewhere(e, request, units, running)
-    if not is_flat(path) and request.node >= 0:
+    if has_places(path) and request.node >= 0:
         charge_node(node_at(e, request.node), request, units, running, path)
-    elif rarely(request.node != NONE or not is_flat(path) and has_nodes(&request.account.pool.spec)):
+    elif rarely(request.node != NONE or has_places(path) and has_nodes(&request.account.pool.spec)):
         charge_nodes(e, request, units, running)
     if is_any(path) and running and named_needs(request):
         charge_needs(request.account, request, named_needs(request), running * request.extra.copies, 0)
@@ -138,5 +138,5 @@ cdef inline void count_queued(Account* account, i64 need, int sign, Path path) n
 cdef inline void count_waiter(Engine* e, const Request* request, int sign, Path path) noexcept nogil:
     # `sign` is 1 as the request joins the queue, and -1 as it leaves.
     count_queued(request.account, request.need, sign, path)
-    if not is_flat(path) and rarely(request.node >= 0):
+    if has_places(path) and rarely(request.node >= 0):
         count_queued(&node_at(e, request.node).account, request.need, sign, ANY)

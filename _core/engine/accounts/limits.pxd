@@ -6,7 +6,7 @@ from codes cimport KEY_SLOTS, NO_REASON, POOL_CAPACITY, RESERVED, Reason
 from containers.timeline cimport Room
 from engine.accounts.resources cimport named_above_load, named_above_use, named_added, named_total
 from engine.records.access cimport entry_of, named_needs
-from engine.records.paths cimport Path, is_any, is_flat, path_length
+from engine.records.paths cimport Path, has_places, is_any, is_flat, path_length
 from engine.records.policy cimport SLOTS_BIT, UNITS_BIT, Limits
 from engine.records.state cimport EVERY_NODE, POOL_ACCOUNT, TENANT, Account, Pool, Request, Use
 
@@ -127,7 +127,7 @@ cdef inline Reason account_stops(const Account* account, const Request* request,
     # The limit of one account that stops a waiter, or NO_REASON.
     if not account.is_limited:
         return NO_REASON
-    if not has_room(&account.limit, &account.use, request.need if is_flat(path) else total_need(request)):
+    if not has_room(&account.limit, &account.use, total_need(request) if has_places(path) else request.need):
         return limit_passed(account, &account.limit)
     if is_any(path) and account.pool.spec.resources:
         return rarer_limit_stops(account, request, path)

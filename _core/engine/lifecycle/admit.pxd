@@ -14,7 +14,7 @@ from engine.queues.offers cimport mark_pending, offer_after_charge
 from engine.queues.order cimport Choice, pick
 from engine.records.access cimport primary_of, request_at, seniority, set_account_timer
 from engine.records.memory cimport make_room
-from engine.records.paths cimport ANY, BASIC, BASIC_PATH, FLAT, FLAT_PATH, METERED, METERED_PATH, Path, is_flat
+from engine.records.paths cimport ANY, FLAT, FLAT_PATH, METERED, METERED_PATH, PLACED, PLACED_PATH, Path, has_places
 from engine.records.settings cimport Settings, copy_given
 from engine.records.state cimport AFTER_POOLS, ANY_REPLICA, IS_METERED, Engine, Pool, Request
 from engine.routing.resolve cimport resolve_in_pool
@@ -52,7 +52,7 @@ cdef inline void start_waiters(Engine* e, Pool* pool, Path path) noexcept nogil:
     cdef Choice choice
     while pool.account.use.queued and pool.serving:
         choice = pick(e, pool, path)
-        if choice.request == NONE and (is_flat(path) or not pool.may_spill):
+        if choice.request == NONE and not (has_places(path) and pool.may_spill):
             return
         if rarely(not make_room(e)):
             resume_later(e, pool)
@@ -139,8 +139,8 @@ cdef inline void admit(Engine* e, Pool* pool) noexcept nogil:
         pool = before_admitting(e, pool)
     if pool.spec.path == FLAT_PATH:
         start_waiters(e, pool, FLAT)
-    elif pool.spec.path == BASIC_PATH:
-        start_waiters(e, pool, BASIC)
+    elif pool.spec.path == PLACED_PATH:
+        start_waiters(e, pool, PLACED)
     elif pool.spec.path == METERED_PATH:
         start_waiters(e, pool, METERED)
     elif rarely(pool.preempting.size) and pool.serving and not start_preempting_waiters(e, pool):

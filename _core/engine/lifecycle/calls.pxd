@@ -15,7 +15,7 @@ from engine.pools.replicas cimport end_start
 from engine.pools.service cimport read_calendar, update_pool_state
 from engine.records.access cimport emit, extra_for, gauge_at, group_at, home_of, node_at, pool_at, request_at, seniority
 from engine.records.memory cimport reserve_steps
-from engine.records.paths cimport ANY, BASIC, BASIC_PATH, FLAT, FLAT_PATH, METERED, METERED_PATH
+from engine.records.paths cimport ANY, FLAT, FLAT_PATH, METERED, METERED_PATH, PLACED, PLACED_PATH
 from engine.records.policy cimport GroupSpec, is_home, setting
 from engine.records.settings cimport GROUP, PRIORITY, Settings, given_or
 from engine.records.state cimport STARTING, Engine, Gauge, Pool, Request
@@ -108,8 +108,8 @@ cdef inline i32 end(Engine* e, i32 index, Reason how, const Settings* used) noex
         how = HOST_CANCELLED if how == HOST_FINISHED else how
     elif pool.spec.path == FLAT_PATH:
         free_grant(e, index, NULL, False, FLAT)
-    elif pool.spec.path == BASIC_PATH:
-        free_grant(e, index, NULL, False, BASIC)
+    elif pool.spec.path == PLACED_PATH:
+        free_grant(e, index, NULL, False, PLACED)
     elif pool.spec.path == METERED_PATH:
         free_grant(e, index, used, False, METERED)
     else:

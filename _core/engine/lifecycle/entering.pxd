@@ -29,7 +29,8 @@ from engine.queues.offers cimport offer_for
 from engine.queues.waiters cimport is_empty
 from engine.records.access cimport emit, entry_of, home_of, next_on_way, pool_of, request_at, set_timer
 from engine.records.paths cimport (
-    ANY, BASIC, BASIC_PATH, FLAT, FLAT_PATH, METERED, METERED_PATH, Path, has_meters, is_any, is_flat, is_metered,
+    ANY, FLAT, FLAT_PATH, METERED, METERED_PATH, PLACED, PLACED_PATH, Path, has_meters, has_places, is_any, is_flat,
+    is_metered,
 )
 from engine.records.policy cimport setting
 from engine.records.settings cimport FALLBACK, PREEMPT_AFTER, QUEUE_TIMEOUT, Settings, copy_given, has
@@ -74,7 +75,7 @@ cdef inline bint start_at_once(Engine* e, i32 index, const Pool* pool, Path path
     if not is_flat(path) and (pool.account.use.queued or is_metered(request, path) and e.metered_waiters):
         if has_waiters_on_way(e, request):
             return False
-    if not is_flat(path) and request.node != NONE:
+    if has_places(path) and request.node != NONE:
         node = choose_node(e, request, False)
         if node == NONE:
             return False
@@ -183,8 +184,8 @@ cdef inline Reason enter(Engine* e, i32 index, const Settings* asked) noexcept n
     cdef Pool* pool = pool_of(e, request_at(e, index))
     if pool.spec.path == FLAT_PATH and not rarely(has(asked, PREEMPT_AFTER)):
         return enter_pool(e, index, pool, asked, FLAT)
-    if pool.spec.path == BASIC_PATH and not rarely(has(asked, PREEMPT_AFTER)):
-        return enter_pool(e, index, pool, asked, BASIC)
+    if pool.spec.path == PLACED_PATH and not rarely(has(asked, PREEMPT_AFTER)):
+        return enter_pool(e, index, pool, asked, PLACED)
     if pool.spec.path == METERED_PATH and not rarely(has(asked, PREEMPT_AFTER)):
         return enter_pool(e, index, pool, asked, METERED)
     return enter_pool(e, index, pool, asked, ANY)

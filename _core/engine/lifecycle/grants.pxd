@@ -19,7 +19,7 @@ from engine.queues.offers cimport offer_after_charge, offer_for, offer_upward
 from engine.queues.order cimport Choice
 from engine.queues.rosters cimport disenrol, enrol
 from engine.records.access cimport emit, extra_for, list_remove, request_at, set_timer
-from engine.records.paths cimport ANY, Path, has_extra, is_any, is_flat, is_metered
+from engine.records.paths cimport ANY, Path, has_extra, has_places, is_any, is_flat, is_metered
 from engine.records.policy cimport BY_UNITS_HELD, Span
 from engine.records.settings cimport Settings
 from engine.records.state cimport EVERY_NODE, IN_QUEUE, TOPS_UP, Engine, Extra, NodeGrant, Pool, Request
@@ -132,7 +132,7 @@ cdef inline void start(Engine* e, i32 index, i32 node, bint may_top_up, Path pat
     cdef Request* request = request_at(e, index)
     cdef i64 first_us = request.run_timeout_us  # NEVER if it needs no timer
     request.outcome.state, request.outcome.started_us, request.scheduled_end = RUNNING, e.now_us, NO_REASON
-    if not is_flat(path) and rarely(node == EVERY_NODE):
+    if has_places(path) and rarely(node == EVERY_NODE):
         take_every_node(e, index)
     else:
         request.node = node

@@ -20,7 +20,7 @@ from engine.accounts.rates cimport amount_of, lacks, set_refill_timer, time_to_f
 from engine.accounts.resources cimport named_added, named_free
 from engine.queues.waiters cimport first_in, head_of, is_for, rank_in
 from engine.records.access cimport named_needs, request_at
-from engine.records.paths cimport ANY, Path, is_any, is_flat
+from engine.records.paths cimport ANY, Path, has_places, is_any, is_flat
 from engine.records.policy cimport SLOTS_BIT, UNITS_BIT
 from engine.records.settings cimport MAX_AMOUNTS
 from engine.records.state cimport (
@@ -60,8 +60,8 @@ cdef inline bint stops_in_queue(const Queue* queue, const Request* request, Path
         return False
     if is_any(path) and rarely(queue.pool != account.pool):
         return account.spec.everywhere and stops_guest(account, request)
-    if rarely(queue.target == ANY_REPLICA) and account.kind == GROUP_ACCOUNT:  # a group's slots do not bind replicas
-        return request.need > account.limit.capacity - account.use.units
+    if has_places(path) and rarely(queue.target == ANY_REPLICA) and account.kind == GROUP_ACCOUNT:
+        return request.need > account.limit.capacity - account.use.units  # a group's slots do not bind replicas
     return account_stops(account, request, path)
 
 

@@ -73,12 +73,12 @@ cdef inline void offer_within_reserve(const Engine* e, Queue* queue, bint is_fir
         tree_remove(queue.above_reserve, &queue.reserve_offer)
 
 
-cdef inline bint may_be_within_reserve(const Engine* e, const Queue* queue, i32 head) noexcept nogil:
+cdef inline bint may_be_within_reserve(const Engine* e, const Queue* queue, i32 head, Path path) noexcept nogil:
     # A quick test that spares most calls of `offer_within_reserve`.
     # Without a firm reserve, a waiter adds to no load only if the pool limits nothing that it needs.
     cdef const Limits* limit = &queue.pool.account.limit
     return head != NONE and (
-        request_at(e, head).account.has_reserves != 0
+        (request_at(e, head).account if is_any(path) else queue.account).has_reserves != 0
         or limit.slots == UNLIMITED and (request_at(e, head).need == 0 or limit.capacity == UNLIMITED)
     )
 
@@ -94,7 +94,7 @@ cdef inline bint offer_alone(Engine* e, Queue* queue, Path path) noexcept nogil:
     offer_head(e, queue, head, &rank, path)
     if not is_flat(path) and queue.account.kind != GROUP_ACCOUNT:
         return False
-    if rarely(is_linked(&queue.reserve_offer) or may_be_within_reserve(e, queue, head)):
+    if rarely(is_linked(&queue.reserve_offer) or may_be_within_reserve(e, queue, head, path)):
         offer_within_reserve(e, queue, True)
         return is_linked(&queue.reserve_offer)
     return False
@@ -178,10 +178,10 @@ cdef inline bint has_two_heads(const Account* account) noexcept nogil:
 cdef inline bint has_rivals(const Engine* e, const Account* account, Path path) noexcept nogil:
     # Whether heads of an account could hold each other back. Under rates, only the usual case is ruled out.
     cdef const PoolSpec* pool = &account.pool.spec
-    if has_meters(path) and e.policy.uses.has_rates:
-        return account.queues.next != NULL or is_any(path) and (account.queues.pool != account.pool or pool.resources)
     if account.queues.next == NULL:
-        return False
+        return is_any(path) and e.policy.uses.has_rates and (account.queues.pool != account.pool or pool.resources)
+    if has_meters(path) and e.policy.uses.has_rates:
+        return True
     if not account.is_limited:
         return is_any(path) and not account.group.spec.has_children and pool.resources and has_two_heads(account)
     return (has_nodes(pool) or pool.resources != 0) and has_two_heads(account)

@@ -9,7 +9,7 @@ from engine.queues.holds cimport Aside, clear_aside, passes_and_sets_aside
 from engine.queues.overtaking cimport first_that_fits, first_to_backfill
 from engine.queues.waiters cimport is_earlier
 from engine.records.access cimport request_at
-from engine.records.paths cimport ANY, Path, is_any, is_flat
+from engine.records.paths cimport ANY, Path, has_places, is_any
 from engine.records.policy cimport has_nodes
 from engine.records.state cimport Account, Engine, Pool, Request
 from engine.routing.nodes cimport choose_node, hold_wanted, wants_any
@@ -103,9 +103,9 @@ cdef inline i32 first_with_node(Engine* e, const Pool* pool, i32* node, Path pat
 
 cdef inline Choice pick(Engine* e, const Pool* pool, Path path) noexcept nogil:
     cdef i32 node = NONE, request
-    if not is_flat(path) and has_nodes(&pool.spec):
+    if has_places(path) and has_nodes(&pool.spec):
         request = first_with_node(e, pool, &node, path)
         return Choice(request, node, False)
-    if not is_flat(path) and rarely(pool.spec.order >= FIT) and pool.account.use.running < pool.account.limit.slots:
+    if has_places(path) and rarely(pool.spec.order >= FIT) and pool.account.use.running < pool.account.limit.slots:
         return pick_overtaking(e, pool)
     return pick_strictly(e, pool, path)

@@ -1,27 +1,27 @@
 # One source, compiled four times, so that a pool pays only for the features that it uses.
 #
 #   FLAT     each request's path is one group and the pool, and each group has one queue
-#   BASIC    it may also have reserves, one level of tenants, nodes, replicas and any order
-#   METERED  in the place of replicas, it may have `fair_by`, and rates that follow no guest
+#   METERED  it may also have reserves, one level of tenants, `fair_by`, and rates that follow no guest
+#   PLACED   in the place of those meters, it may have nodes, replicas, and the orders fit and backfill
 #   ANY      it may have everything. This is always right, and only slower
 #
 # forebay/_compile/paths.py lists the keys of the first three. Functions on the busiest way through the engine take one
 # of these as their last argument. Cython makes a copy of the function for each, in which the C compiler drops whatever
-# `is_flat(path)`, `has_meters(path)` or `is_any(path)` rules out. The argument has no value at run time.
+# the tests below rule out, such as `is_flat(path)`. The argument has no value at run time.
 
 from base cimport rarely
 from engine.records.state cimport IS_METERED, Account, Request
 
 cdef enum:  # a pool's `path`
     FLAT_PATH
-    BASIC_PATH
     METERED_PATH
+    PLACED_PATH
     ANY_PATH
 
 cdef struct FlatPath:
     char unused
 
-cdef struct BasicPath:
+cdef struct PlacedPath:
     char unused
 
 cdef struct MeteredPath:
@@ -31,19 +31,19 @@ cdef struct AnyPath:
     char unused
 
 ctypedef FlatPath* Flat
-ctypedef BasicPath* Basic
+ctypedef PlacedPath* Placed
 ctypedef MeteredPath* Metered
 ctypedef AnyPath* Any
 
 ctypedef fused Path:
     Flat
-    Basic
+    Placed
     Metered
     Any
 
 cdef extern from *:
     Flat FLAT "NULL"
-    Basic BASIC "NULL"
+    Placed PLACED "NULL"
     Metered METERED "NULL"
     Any ANY "NULL"
 
@@ -54,6 +54,10 @@ cdef inline bint is_flat(Path _path) noexcept nogil:
 
 cdef inline bint has_meters(Path _path) noexcept nogil:
     return Path is Metered or Path is Any
+
+
+cdef inline bint has_places(Path _path) noexcept nogil:
+    return Path is Placed or Path is Any
 
 
 cdef inline bint is_any(Path _path) noexcept nogil:

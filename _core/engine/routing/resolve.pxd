@@ -8,7 +8,7 @@ from codes cimport FIT
 from engine.accounts.rates cimport amount_of
 from engine.accounts.resources cimport named_amount
 from engine.records.access cimport extra_for, group_at, home_of, is_guest, named_needs, pool_at, primary_of, request_at
-from engine.records.paths cimport Path, has_meters, is_any, is_flat
+from engine.records.paths cimport Path, has_meters, has_places, is_any
 from engine.records.policy cimport AccountSpec, GroupSpec, PoolSpec, RateSpec, Span, has_nodes, length, setting
 from engine.records.settings cimport (
     FALLBACK, FIRST_AMOUNT, LEASE, MAX_GRANT, NODE, PINNED, PREEMPTIBLE, PREEMPT_AFTER, REQUEUE, RERUN, RUN_TIMEOUT,
@@ -186,8 +186,8 @@ cdef inline bint resolve_in_pool(Engine* e, i32 index, Pool* pool, const Setting
     cdef Request* request = request_at(e, index)
     cdef Group* group = group_in(e, request, pool)
     cdef u64 given = asked.given | group.spec.settings.given | home_of(e, request).spec.settings.given
-    cdef bint keeps_settings = request.extra != NULL or not is_flat(path) and pool.spec.order >= FIT
-    cdef bint is_on_nodes = not is_flat(path) and has_nodes(&pool.spec)
+    cdef bint keeps_settings = request.extra != NULL or has_places(path) and pool.spec.order >= FIT
+    cdef bint is_on_nodes = has_places(path) and has_nodes(&pool.spec)
     cdef i64 largest = group.spec.largest
     request.account, request.node, request.draws = &group.account, NONE, 0
     request.rank, request.flags = request.outcome.priority & pool.spec.priority_mask, request.flags & FELL_BACK
@@ -223,7 +223,7 @@ cdef inline bint resolve_in_pool(Engine* e, i32 index, Pool* pool, const Setting
 
 cdef inline void prepare_to_wait(Engine* e, i32 index, const Settings* asked, Path path) noexcept nogil:
     cdef Request* request = request_at(e, index)
-    if not is_flat(path) and rarely(request.node == ANY_NODE):
+    if has_places(path) and rarely(request.node == ANY_NODE):
         request.node -= size_class(e, request)
     # A waiter that may be sent home, or spill to a replica, will be resolved again and needs its settings for that.
     if rarely(is_guest(e, request) or request.account.pool.spec.scale.max_replicas) and request.extra == NULL:

@@ -13,7 +13,7 @@ from forebay._compile.accounts import AccountWriter, Reserves
 from forebay._compile.codes import AllCodes
 from forebay._compile.groups import GroupWriter
 from forebay._compile.nodes import NodeWriter, total_of
-from forebay._compile.paths import ANY, BASIC, path_of
+from forebay._compile.paths import ANY, PLACED, path_of
 from forebay._compile.pools import pool_record, remains_of, replica_of
 from forebay._compile.records import NONE, Record, Records, length, span
 from forebay._compile.rules import RuleIndex
@@ -212,7 +212,7 @@ class Layout:
             record |= self._sharing(name, pool, features_of(name, pool, groups)) | nodes.write(name, pool)
             record["path"] = ANY if limits_follow or name not in self.tables else path_of(pool, groups.values())
             if record["primary"] != NONE:  # its work may draw on its pool's buckets
-                record["path"] = max(record["path"], BASIC, self.records.pools[record["primary"]]["path"])
+                record["path"] = max(record["path"], PLACED, self.records.pools[record["primary"]]["path"])
             self.records.pools[codes[name]] = record | {"zone": zone(pool.timezone)}
 
     def _sharing(self, name: str, pool: Pool, features: Mapping[str, str]) -> Record:

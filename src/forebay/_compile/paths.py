@@ -9,7 +9,7 @@ from forebay.policy import Group, Per, Pool
 from forebay.policy.amounts import resource_keys
 from forebay.policy.schema import LIMITS, tenants_of
 
-FLAT, BASIC, METERED, ANY = range(4)
+FLAT, METERED, PLACED, ANY = range(4)
 _FLAT_KEYS = {
     *LIMITS,
     *("priority", "send_to", "divert", "offload", "pinned", "min_grant", "max_grant", "grant_factor", "top_up"),
@@ -17,9 +17,10 @@ _FLAT_KEYS = {
     *("preemptible", "requeue", "pool", "weight", "order", "ignore_priority", "increment", "rounding", "timezone"),
     *("plan", "suspend", "price", "budget", "watermarks", "speed", "knee"),
 }
-_BASIC_KEYS = _FLAT_KEYS | {"reserve", "reserve_slots", "per", "key", "patience", "lookahead", "scale", "spill"}
-_BASIC_KEYS |= {"nodes", "pack", "spread", "spread_above_cost", "spread_above_rows", "roam"}
-_METERED_KEYS = _BASIC_KEYS - {"scale"} | {"rate", "fair_by"}
+_SHARED_KEYS = _FLAT_KEYS | {"reserve", "reserve_slots", "per", "key"}
+_METERED_KEYS = _SHARED_KEYS | {"rate", "fair_by"}
+_PLACED_KEYS = _SHARED_KEYS | {"patience", "lookahead", "scale", "spill", "nodes", "pack", "spread", "roam"}
+_PLACED_KEYS |= {"spread_above_cost", "spread_above_rows"}
 _DEFAULTS = {Pool: Pool(), Group: Group(), Per: Per(key="")}
 
 
@@ -30,9 +31,9 @@ def path_of(pool: Pool, groups: Collection[Group]) -> int:
     names_resources = any(any(resource_keys(table)) for table in (*tables, *(pool.nodes or {}).values()))
     if names_resources or any(len(pers) > 1 for pers in tenants):
         return ANY
-    if not keys <= _BASIC_KEYS:
-        return METERED if keys <= _METERED_KEYS else ANY
-    return FLAT if keys <= _FLAT_KEYS and pool.order in ("strict", "fair") else BASIC
+    if keys <= _METERED_KEYS and pool.order in ("strict", "fair"):
+        return FLAT if keys <= _FLAT_KEYS else METERED
+    return PLACED if keys <= _PLACED_KEYS else ANY
 
 
 def _given_keys(table: Pool | Group | Per) -> list[str]:
