@@ -10,12 +10,14 @@ from setuptools import Extension, setup
 # No errno lets llrint be one instruction. No contraction keeps a replay's run times the same on every processor.
 # Vectors made of neighbouring counters stall on the single stores that come before them.
 # With GCC's usual budget for inlining, rare features use it up, and every request pays for calls of small functions.
+# GCC clears a record of a ticket's size with an x86 instruction that is slower than a call of the C library.
 UNIX_FLAGS = [
     "-O3",
     "-fno-math-errno",
     "-ffp-contract=off",
     "-fno-tree-slp-vectorize",
     "--param=inline-unit-growth=150",
+    "-fno-builtin-memset",
 ]
 FLAGS = [] if sys.platform == "win32" else UNIX_FLAGS
 LAST_FLAGS = os.environ.get("FOREBAY_CFLAGS", "").split()  # unlike CFLAGS, these can override the ones above

@@ -1,7 +1,7 @@
 # Gives each distinct string of bytes a code, from 0 in order of first appearance.
 
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcpy
 
 from base cimport MAX_INDEX, NONE, i32, i64, rarely, u8, u32, u64
 
@@ -30,19 +30,30 @@ cdef inline u64 mixed(u64 hash, u64 word) noexcept nogil:
     return hash ^ (hash >> 29)
 
 
+cdef inline u64 last_word(const u8* data, i64 size) noexcept nogil:
+    # It overlaps the one before, so that no byte is read alone or beyond the end. It has all of a shorter string.
+    if size >= 8:
+        return word_at(data + size - 8, 8)
+    if size >= 4:
+        return word_at(data, 4) << 32 | <u32>word_at(data + size - 4, 4)
+    return data[0] << 16 | data[size // 2] << 8 | data[size - 1] if size else 0
+
+
 cdef inline u64 hash_of(u64 seed, const u8* data, i64 size) noexcept nogil:
-    # The last word overlaps the one before, so that no byte is read alone or beyond the end.
-    cdef u64 hash = mixed(seed, size), last = 0
+    cdef u64 hash = mixed(seed, size)
     cdef i64 at = 0
     while at + 8 < size:
         hash, at = mixed(hash, word_at(data + at, 8)), at + 8
-    if size >= 8:
-        last = word_at(data + size - 8, 8)
-    elif size >= 4:
-        last = word_at(data, 4) << 32 | <u32>word_at(data + size - 4, 4)
-    elif size:
-        last = data[0] << 16 | data[size // 2] << 8 | data[size - 1]
-    return mixed(hash, last) * (seed | 1U)
+    return mixed(hash, last_word(data, size)) * (seed | 1U)
+
+
+cdef inline bint are_equal(const u8* a, const u8* b, i64 size) noexcept nogil:
+    # Most texts are short, and a call of `memcmp` takes longer than they do.
+    cdef u64 difference = last_word(a, size) ^ last_word(b, size)
+    cdef i64 at = 0
+    while at + 8 < size:
+        difference, at = difference | word_at(a + at, 8) ^ word_at(b + at, 8), at + 8
+    return not difference
 
 
 cdef inline Known* place_of(const Distinct* table, const Known* text) noexcept nogil:
@@ -50,7 +61,7 @@ cdef inline Known* place_of(const Distinct* table, const Known* text) noexcept n
     cdef Known* known = &table.places[at]
     while known.data != NULL and rarely(
         known.hash != text.hash or known.size != text.size or known.form != text.form
-        or memcmp(known.data, text.data, text.size) != 0
+        or not are_equal(known.data, text.data, text.size)
     ):
         at = (at + 1) & ((<size_t>1 << table.bits) - 1)
         known = &table.places[at]

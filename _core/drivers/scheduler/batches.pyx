@@ -35,8 +35,8 @@ cdef inline double retry_after(Ticket ticket) noexcept:
 
 cdef list drafted_rows(Scheduler scheduler, dict columns, Py_ssize_t count):
     cdef list tickets = [], values = list(map(tuple, columns.values()))
-    cdef list places = list(map(KEYWORD_PLACES.__getitem__, columns))
-    cdef bint has_names = any(GROUP_NAME <= KEYWORD_KINDS[<int>place] <= NODE_NAME for place in places)
+    cdef int[MAX_KEYWORDS] places
+    cdef bint has_names = False
     cdef Py_ssize_t row = 0, column
     cdef CompiledPolicy compiled
     cdef Ticket ticket
@@ -44,7 +44,9 @@ cdef list drafted_rows(Scheduler scheduler, dict columns, Py_ssize_t count):
     cdef Settings asked
     with cython.critical_section(scheduler):
         compiled = scheduler._compiled
-    for column in range(len(values)):
+    for column, name in enumerate(columns):
+        places[column] = keyword_place(name)
+        has_names |= GROUP_NAME <= KEYWORD_KINDS[places[column]] <= NODE_NAME
         checked_code(len(values[column]) - count, 0, 1)
     try:
         for row in range(count):

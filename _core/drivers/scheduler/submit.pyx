@@ -34,7 +34,7 @@ cdef inline void note_at(Given* given, int place, PyObject* value) noexcept:
         given.count += 1
 
 
-cdef int place_of(name) except -1:
+cdef int keyword_place(name) except -1:
     place = KEYWORD_PLACES.get(name)
     if place is None:
         raise InputTypeError(f"{name}: unknown keyword{suggest(name, KEYWORDS)}")
@@ -43,7 +43,7 @@ cdef int place_of(name) except -1:
 
 cdef inline int note(Given* given, name, PyObject* value) except -1:
     cdef int place = likely_place(name)[0]
-    note_at(given, place if PyTuple_GET_ITEM(KEYWORD_NAMES, place) == <PyObject*>name else place_of(name), value)
+    note_at(given, place if PyTuple_GET_ITEM(KEYWORD_NAMES, place) == <PyObject*>name else keyword_place(name), value)
     return 0
 
 
