@@ -3,6 +3,7 @@
 The log is KTH SP2, by Lars Malinowsky, from Dror Feitelson's Parallel Workloads Archive. The waits are from pyss.
 """
 
+import heapq
 from math import factorial
 from pathlib import Path
 
@@ -82,3 +83,16 @@ def test_a_replay_waits_for_a_pool_to_close_on_a_guest_that_it_cannot_start(clos
     policy = Policy.from_dict({"pools": {"main": {"send_to": "spare"}, "spare": spare}})
     result = replay(policy, {"arrival": [0], "duration": [1], "units": [4]})
     np.testing.assert_equal(result["start"], [start])
+
+
+def test_thousands_of_running_jobs_end_in_order_and_free_their_nodes():
+    """With so many, the replay fetches the records of coming ends ahead. Whole seconds make many of those tie."""
+    random, count, slots = np.random.default_rng(7), 12_000, 2000
+    log = {"arrival": np.arange(count) // 100, "duration": random.integers(1, 60, count), "needs.gpu": [1] * count}
+    nodes = {f"n{number}": {"capacity": {"gpu": 20}} for number in range(slots // 20)}
+    ends, starts = [0] * slots, []
+    for arrival, duration in zip(log["arrival"].tolist(), log["duration"].tolist(), strict=True):
+        starts.append(max(arrival, ends[0]))
+        heapq.heapreplace(ends, starts[-1] + duration)
+    result = replay(Policy.from_dict({"pools": {"main": {"nodes": nodes, "pack": "gpu"}}}), log)
+    assert result["start"].tolist() == starts and result["wait"].max() > 10

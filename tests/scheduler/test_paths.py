@@ -17,7 +17,7 @@ from forebay._compile.paths import ANY, FLAT, METERED, PLACED
         ("pools.a = { order = 'fair', fair_by = 'requests' }\npools.b = {}", [METERED, FLAT]),
         ("pools.a = {}\ngroups.g = { pool = 'a', rate = [{ amount = 1, period = 1 }] }", [METERED]),
         ("pools.a = {}\ngroups.g = { pool = 'a', per = { key = 'user', slots = 1, everywhere = true } }", [ANY]),
-        ("pools.a = { order = 'fit', rate = [{ amount = 1, period = 1 }] }", [ANY]),
+        ("pools.a = { nodes.n = {}, rate = [{ amount = 1, period = 1 }] }", [ANY]),
         ("pools.a = { capacity.gpu = 1 }\npools.b = { nodes.n = { capacity.gpu = 1 } }", [ANY, ANY]),
         ("pools.a = {}\ngroups.g = { pool = 'a', per = [{ key = 'user' }, { key = 'kind' }] }", [ANY]),
         (

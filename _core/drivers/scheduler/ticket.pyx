@@ -169,6 +169,8 @@ cdef class Ticket:
             return self.links is not None and self.links.nodes or ()
         if self.outcome().started_us != NEVER:
             grant = nodes_of(request_at(&self.owner.engine, self.index), &single)
+        if grant == NULL:
+            return ()
         was_enabled = PyGC_Disable()
         try:
             names = []
@@ -255,7 +257,7 @@ cdef class Ticket:
         self.check_owned()
         with cython.critical_section(self.owner):
             names, granted = self.node_names(), self.outcome().granted
-        return dict.fromkeys(names, granted // max(len(names), 1))
+        return dict.fromkeys(names, granted // len(names)) if names else {}
 
     @property
     def submitted(self):

@@ -139,10 +139,10 @@ cdef inline void admit(Engine* e, Pool* pool) noexcept nogil:
         pool = before_admitting(e, pool)
     if pool.spec.path == FLAT_PATH:
         start_waiters(e, pool, FLAT)
-    elif pool.spec.path == PLACED_PATH:
-        start_waiters(e, pool, PLACED)
     elif pool.spec.path == METERED_PATH:
         start_waiters(e, pool, METERED)
+    elif pool.spec.path == PLACED_PATH:
+        start_waiters(e, pool, PLACED)
     elif rarely(pool.preempting.size) and pool.serving and not start_preempting_waiters(e, pool):
         resume_later(e, pool)
     elif rarely(e.policy.uses.limits_follow) and e.metered_waiters | (e.pending_pools != NULL):

@@ -108,10 +108,10 @@ cdef inline i32 end(Engine* e, i32 index, Reason how, const Settings* used) noex
         how = HOST_CANCELLED if how == HOST_FINISHED else how
     elif pool.spec.path == FLAT_PATH:
         free_grant(e, index, NULL, False, FLAT)
-    elif pool.spec.path == PLACED_PATH:
-        free_grant(e, index, NULL, False, PLACED)
     elif pool.spec.path == METERED_PATH:
         free_grant(e, index, used, False, METERED)
+    elif pool.spec.path == PLACED_PATH:
+        free_grant(e, index, NULL, False, PLACED)
     else:
         free_grant(e, index, used, how == OVERLOADED, ANY)
     if how == HOST_FINISHED:

@@ -184,10 +184,10 @@ cdef inline Reason enter(Engine* e, i32 index, const Settings* asked) noexcept n
     cdef Pool* pool = pool_of(e, request_at(e, index))
     if pool.spec.path == FLAT_PATH and not rarely(has(asked, PREEMPT_AFTER)):
         return enter_pool(e, index, pool, asked, FLAT)
-    if pool.spec.path == PLACED_PATH and not rarely(has(asked, PREEMPT_AFTER)):
-        return enter_pool(e, index, pool, asked, PLACED)
     if pool.spec.path == METERED_PATH and not rarely(has(asked, PREEMPT_AFTER)):
         return enter_pool(e, index, pool, asked, METERED)
+    if pool.spec.path == PLACED_PATH and not rarely(has(asked, PREEMPT_AFTER)):
+        return enter_pool(e, index, pool, asked, PLACED)
     return enter_pool(e, index, pool, asked, ANY)
 
 

@@ -1,6 +1,6 @@
 # Keeps each queue's offer to its parent up to date. __init__.pxd has the picture.
 #
-# `offer_upward` renews the offers of one account and of those above it. It takes one of two ways at each tenant or group:
+# `offer_upward` renews the offers of one account and of those above it. A tenant or group takes one of two ways:
 #
 #   offer_alone    for each queue by itself, when no head of the account can hold back another. This is the usual case
 #   offer_rivals   for all its queues together, when one can. Such heads are rivals, and holds.pxd has their rules

@@ -93,7 +93,7 @@ cdef inline i32 first_with_node(Engine* e, const Pool* pool, i32* node, Path pat
             hold_wanted(e, request)
         elif not wants_any(e, request):
             pass
-        elif not is_any(path) or not pool.spec.resources or pool.running_without_node and passes_all_nodes(pool, request):
+        elif not pool.spec.resources or pool.running_without_node and passes_all_nodes(pool, request):
             break
         else:
             passes_and_sets_aside(&aside, &pool.account, request)

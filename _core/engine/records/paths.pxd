@@ -21,30 +21,30 @@ cdef enum:  # a pool's `path`
 cdef struct FlatPath:
     char unused
 
-cdef struct PlacedPath:
+cdef struct MeteredPath:
     char unused
 
-cdef struct MeteredPath:
+cdef struct PlacedPath:
     char unused
 
 cdef struct AnyPath:
     char unused
 
 ctypedef FlatPath* Flat
-ctypedef PlacedPath* Placed
 ctypedef MeteredPath* Metered
+ctypedef PlacedPath* Placed
 ctypedef AnyPath* Any
 
 ctypedef fused Path:
     Flat
-    Placed
     Metered
+    Placed
     Any
 
 cdef extern from *:
     Flat FLAT "NULL"
-    Placed PLACED "NULL"
     Metered METERED "NULL"
+    Placed PLACED "NULL"
     Any ANY "NULL"
 
 
