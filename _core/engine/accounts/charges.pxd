@@ -14,27 +14,30 @@ from engine.records.settings cimport ESTIMATE, given_or
 from engine.records.state cimport Account, Engine, Node, NodeGrant, Pool, Request
 
 
+cdef inline void add_use(Account* account, i64 units, i64 topped_up, i64 running, Room change) noexcept nogil:
+    account.kept = plus(account.kept, change)
+    account.use.units += units
+    account.use.running += running
+    account.topped_up += topped_up
+
+
 cdef inline void charge_with_reserves(
     Account* account, i64 units, i64 topped_up, i64 running, Room change
 ) noexcept nogil:
     # `change` is added to what the first account keeps. As a group uses more of its reserve, its parent keeps less.
     cdef Room before, after
-    while True:
+    while account.parent != NULL:
         before = kept_for(account)
-        account.kept = plus(account.kept, change)
-        account.use.units += units
-        account.use.running += running
-        account.topped_up += topped_up
-        if account.parent == NULL:
-            return
+        add_use(account, units, topped_up, running, change)
         after = kept_for(account)
         change, account = Room(after.units - before.units, after.slots - before.slots), account.parent
+    add_use(account, units, topped_up, running, change)
 
 
 cdef inline void charge(Account* account, i64 units, i64 topped_up, i64 running, Path path) noexcept nogil:
     # Adds to the use of an account and of all above it. `topped_up` is the part of `units` that is a top-up.
     cdef int _
-    if rarely(topped_up != 0 or not is_flat(path) and account.has_reserves):
+    if rarely(topped_up != 0) or not is_flat(path) and account.has_reserves:
         charge_with_reserves(account, units, topped_up, running, Room(0, 0))
         return
     for _ in range(path_length(account, path)):

@@ -62,5 +62,5 @@ cdef inline bint is_beyond_reserve(const Request* request) noexcept nogil:
         if 0 < holding.spec.reserve < holding.use:
             return True
     return group.spec.reserve.units and (
-        group.use.units - group.topped_up > group.spec.reserve.units or request.outcome.granted > request.need
+        (group.use.units - group.topped_up > group.spec.reserve.units) | (request.outcome.granted > request.need)
     )

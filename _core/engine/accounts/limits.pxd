@@ -73,7 +73,7 @@ cdef inline bint adds_to_load(const Request* request, const Account* level) noex
     # Whether a waiter would add to the load of an account on its path, in a resource that is limited there or above.
     cdef u32 limited = limited_from(level), resources = named_needs(request) & limited
     cdef Room need = shared_need(request, level)
-    if need.units and limited & UNITS_BIT or need.slots and limited & SLOTS_BIT:
+    if limited & (UNITS_BIT * (need.units != 0) | SLOTS_BIT * (need.slots != 0)):
         return True
     while resources and not named_added(request, level, lowest_bit(resources)):
         resources &= resources - 1
@@ -109,17 +109,23 @@ cdef inline Reason passes_all_nodes(const Pool* pool, const Request* request) no
     return NO_REASON
 
 
+cdef inline bint needs_what_is_kept(const Account* account, const Request* request) noexcept nogil:
+    # Whether a waiter needs units or a slot that an account keeps for the reserves of others.
+    cdef Room need = Room(total_need(request), 1), free = free_shared(account)
+    if (need.units <= free.units) & (need.slots <= free.slots):
+        return False
+    need = shared_need(request, account)
+    return (need.units > free.units) | (need.slots > free.slots)
+
+
 cdef inline Reason rarer_limit_stops(const Account* account, const Request* request, Path path) noexcept nogil:
     cdef u32 resources = named_needs(request) if is_any(path) else 0
-    cdef Room need, free
     if named_above_use(account, request, resources):
         return limit_passed(account, &account.limit)
     if account.kind == POOL_ACCOUNT and account.pool.running_without_node and passes_all_nodes(account.pool, request):
         return passes_all_nodes(account.pool, request)
-    if account.kept.units | account.kept.slots:
-        need, free = shared_need(request, account), free_shared(account)
-        if need.units > free.units or need.slots > free.slots:
-            return RESERVED
+    if account.kept.units | account.kept.slots and needs_what_is_kept(account, request):
+        return RESERVED
     return RESERVED if named_above_load(account, request, resources) else NO_REASON
 
 
@@ -129,10 +135,10 @@ cdef inline Reason account_stops(const Account* account, const Request* request,
         return NO_REASON
     if not has_room(&account.limit, &account.use, total_need(request) if has_places(path) else request.need):
         return limit_passed(account, &account.limit)
-    if is_any(path) and account.pool.spec.resources:
+    if is_any(path) and account.pool.spec.resources or not is_flat(path) and rarely(account.pool.running_without_node):
         return rarer_limit_stops(account, request, path)
-    if not is_flat(path) and rarely(account.kept.units | account.kept.slots | account.pool.running_without_node):
-        return rarer_limit_stops(account, request, path)
+    if not is_flat(path) and account.kept.units | account.kept.slots and needs_what_is_kept(account, request):
+        return RESERVED
     return NO_REASON
 
 

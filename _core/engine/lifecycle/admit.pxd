@@ -9,12 +9,14 @@ from engine.accounts.tenants cimport join_account
 from engine.lifecycle.grants cimport start, start_waiter, withdraw
 from engine.lifecycle.preempting cimport has_ripe_waiters, plan_search, start_preempting_waiters
 from engine.pools.replicas cimport replica_for_next, scale_out
-from engine.pools.service cimport update_pool_state, update_pool_timer
+from engine.pools.service cimport is_timer_right, update_pool_state, update_pool_timer
 from engine.queues.offers cimport mark_pending, offer_after_charge
 from engine.queues.order cimport Choice, pick
 from engine.records.access cimport primary_of, request_at, seniority, set_account_timer
 from engine.records.memory cimport make_room
-from engine.records.paths cimport ANY, FLAT, FLAT_PATH, METERED, METERED_PATH, PLACED, PLACED_PATH, Path, has_places
+from engine.records.paths cimport (
+    ANY, ANY_PATH, FLAT, FLAT_PATH, METERED, METERED_PATH, PLACED, PLACED_PATH, Path, has_places,
+)
 from engine.records.settings cimport Settings, copy_given
 from engine.records.state cimport AFTER_POOLS, ANY_REPLICA, IS_METERED, Engine, Pool, Request
 from engine.routing.resolve cimport resolve_in_pool
@@ -132,8 +134,14 @@ cdef inline void admit_pending(Engine* e) noexcept nogil:
         plan_search(e, pool)
 
 
-cdef inline void admit(Engine* e, Pool* pool) noexcept nogil:
-    # Starts every waiter that can start. It must follow each change to a pool's requests or limits.
+cdef inline bint needs_attention(const Pool* pool) noexcept nogil:
+    # False if `attend_to` is sure to do nothing. A replica's waiters and budget are those of its pool.
+    return pool.account.use.queued != 0 or pool.spec.path == ANY_PATH or pool.is_watched and (
+        pool.spec.primary != NONE or not is_timer_right(pool)
+    )
+
+
+cdef inline void attend_to(Engine* e, Pool* pool) noexcept nogil:
     cdef bint is_watched = pool.is_watched
     if rarely(is_watched):
         pool = before_admitting(e, pool)
@@ -152,5 +160,11 @@ cdef inline void admit(Engine* e, Pool* pool) noexcept nogil:
         start_waiters(e, pool, ANY)
         if rarely(has_ripe_waiters(pool) or is_linked(&pool.search_timer)):
             plan_search(e, pool)
-    if rarely(is_watched):
+    if rarely(is_watched) and not is_timer_right(pool):
         update_pool_timer(e, pool)
+
+
+cdef inline void admit(Engine* e, Pool* pool) noexcept nogil:
+    # Starts every waiter that can start. It must follow each change to a pool's requests or limits.
+    if needs_attention(pool):
+        attend_to(e, pool)

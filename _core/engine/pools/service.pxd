@@ -11,7 +11,7 @@ from engine.accounts.node_order cimport order_node
 from engine.pools.calendar cimport Outlook, next_midnight, plan_outlook
 from engine.queues.offers cimport offer_spread_waiters
 from engine.queues.waiters cimport first_waiter, next_waiter
-from engine.records.access cimport emit, pool_at, request_at, schedule_end, set_account_timer
+from engine.records.access cimport emit, pool_at, request_at, schedule_end, set_account_timer, timer_time
 from engine.records.policy cimport has_nodes
 from engine.records.state cimport DOWN, REFUSED_WHEN_SPENT, STARTING, UP, Engine, Extra, Node, Phase, Pool
 from engine.routing.nodes cimport member
@@ -58,13 +58,24 @@ cdef inline void watch_idleness(Engine* e, Pool* pool) noexcept nogil:
         pool.idle_at_us = add_capped(e.now_us, pool.spec.idle_us)
 
 
+cdef inline i64 next_planned(const Pool* pool) noexcept nogil:
+    return min(pool.plan_at_us, pool.ready_at_us, pool.idle_at_us, pool.retry_at_us, pool.resume_at_us)
+
+
+cdef inline bint is_timer_right(const Pool* pool) noexcept nogil:
+    # A quick test that spares a busy pool most calls of `update_pool_timer`.
+    if not pool.account.use.running or pool.idle_at_us != NEVER or pool.spec.budget_pool != NONE:
+        return False
+    return next_planned(pool) == timer_time(&pool.timer)
+
+
 cdef inline void update_pool_timer(Engine* e, Pool* pool) noexcept nogil:
     cdef i64 time_us
     if pool.account.use.running:
         pool.idle_at_us = NEVER
     else:
         watch_idleness(e, pool)
-    time_us = min(pool.plan_at_us, pool.ready_at_us, pool.idle_at_us, pool.retry_at_us, pool.resume_at_us)
+    time_us = next_planned(pool)
     if pool.spec.budget_pool == pool.spec.code:
         time_us = min(time_us, budget_runs_out(e, pool), pool.budget.day_ends_us - e.wall_offset_us)
     set_account_timer(e, &pool.account, &pool.timer, time_us, pool.spec.timer_order)

@@ -9,7 +9,7 @@ from engine.queues.holds cimport Aside, clear_aside, passes_and_sets_aside
 from engine.queues.overtaking cimport first_that_fits, first_to_backfill
 from engine.queues.waiters cimport is_earlier
 from engine.records.access cimport request_at
-from engine.records.paths cimport ANY, Path, has_places, is_any
+from engine.records.paths cimport ANY, Path, has_places, is_any, rarely_if_flat
 from engine.records.policy cimport has_nodes
 from engine.records.state cimport Account, Engine, Pool, Request
 from engine.routing.nodes cimport choose_node, hold_wanted, wants_any
@@ -20,12 +20,12 @@ cdef struct Choice:  # With 16 bytes it is returned in registers, and with 12 it
     i64 may_top_up   # True if no earlier waiter is blocked on the pool's capacity. Only then may it take spare units
 
 
-cdef inline i32 first_within_reserve(const Engine* e, const Pool* pool) noexcept nogil:
+cdef inline i32 first_within_reserve(const Engine* e, const Pool* pool, Path path) noexcept nogil:
     # The first of them has room, unless a reload or a restart has left the pool above its limits.
     cdef const Branch* branch = pool.within_reserve.first
     if pool.account.use.running >= pool.account.limit.slots:
         return NONE
-    while branch != NULL and account_stops(&pool.account, request_at(e, branch.item), ANY):
+    while branch != NULL and account_stops(&pool.account, request_at(e, branch.item), path):
         branch = tree_next(branch)
     return NONE if branch == NULL else branch.item
 
@@ -50,7 +50,8 @@ cdef inline Choice pick_strictly(const Engine* e, const Pool* pool, Path path) n
         head = first_beside_the_rest(e, pool)
         if head != NONE:
             return Choice(head, NONE, False)
-    return Choice(first_within_reserve(e, pool) if rarely(pool.within_reserve.first != NULL) else NONE, NONE, False)
+    head = first_within_reserve(e, pool, path) if rarely_if_flat(pool.within_reserve.first != NULL, path) else NONE
+    return Choice(head, NONE, False)
 
 
 cdef inline Choice pick_overtaking(const Engine* e, const Pool* pool) noexcept nogil:

@@ -170,9 +170,14 @@ cdef inline void schedule_end(Engine* e, i32 index, int reason) noexcept nogil:
     set_timer(e, index, e.now_us)
 
 
+cdef inline i64 timer_time(const Branch* timer) noexcept nogil:
+    # For an account's timer. NEVER if it is not set.
+    return timer.rank.amount if timer.heat else NEVER
+
+
 cdef inline void set_account_timer(Engine* e, Account* account, Branch* timer, i64 time_us, i64 order) noexcept nogil:
     # NEVER clears it. Of timers that are due at once, the lowest `order` fires first.
-    if time_us == (timer.rank.amount if timer.heat else NEVER):
+    if time_us == timer_time(timer):
         return
     tree_remove(&e.account_timers, timer)
     if time_us != NEVER:

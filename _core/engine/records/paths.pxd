@@ -64,6 +64,11 @@ cdef inline bint is_any(Path _path) noexcept nogil:
     return Path is Any
 
 
+cdef inline bint rarely_if_flat(bint condition, Path path) noexcept nogil:
+    # For reserves, timeouts and pools that come and go, which are rare in the simplest pools and usual in the others.
+    return rarely(condition) if is_flat(path) else condition
+
+
 cdef inline int path_length(const Account* account, Path path) noexcept nogil:
     # How many accounts there are from this one up.
     return 2 if is_flat(path) else account.depth
