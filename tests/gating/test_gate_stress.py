@@ -119,7 +119,15 @@ async def on_a_loop(gate, witness, seed):
         assert task.cancelled() or task.exception() is None
 
 
-def test_many_admissions_never_pass_a_limit_and_end_at_zero():
+@pytest.fixture
+def hasty_switches():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(2e-4)
+    yield
+    sys.setswitchinterval(usual)
+
+
+def test_many_admissions_never_pass_a_limit_and_end_at_zero(hasty_switches):
     gate, witness = Gate(policy(random.Random(0))), Witness()
     with gate, ThreadPoolExecutor(THREADS + LOOPS) as threads:
         runs = [threads.submit(on_a_thread, gate, witness, seed) for seed in range(THREADS)]

@@ -30,7 +30,8 @@ from forebay._fields import BUILT_IN_AMOUNTS
 from forebay.errors import InputError, suggest
 
 cdef extern from "Python.h":
-    # A collection can run the host's code, which may call back. So none may start while the engine's state is read.
+    # Python code may call back, or let another thread in. So from the moment that a call has read the engine's state
+    # until it has acted, it calls no Python function, and holds off collections wherever it makes a container.
     bint PyGC_Disable()
     bint PyGC_Enable()
 
@@ -204,7 +205,8 @@ cdef class Driver:
 
     cdef int switch_to(self, CompiledPolicy compiled, Entries entries) except -1:
         self.check_held(compiled, entries)
-        compiled.layout.publish()
+        for names, first, new in compiled.new_names:
+            names[first:] = new
         enough_memory(reload(&self.engine, &compiled.c, entries.at, entries.count))
         self._compiled = compiled
         return 0

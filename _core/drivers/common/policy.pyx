@@ -16,6 +16,9 @@ cdef class CompiledPolicy:
     cdef spec.Policy c
     cdef readonly object layout
     cdef list buffers
+    # What a reload needs from the layout's methods. It must not call them, or another thread could cut in.
+    cdef list new_names
+    cdef i32 group_codes  # how many there are, with those of earlier policies
     # What a scheduler looks up for each request.
     cdef list pool_names
     cdef list group_names
@@ -30,6 +33,7 @@ cdef class CompiledPolicy:
 
     def __cinit__(self, layout):
         self.layout, self.buffers = layout, []
+        self.new_names, self.group_codes = layout.new_names(), len(layout.codes.groups)
         self.pool_names, self.group_names, self.node_names = layout.pool_names, layout.group_names, layout.node_names
         self.codes = (layout.home_codes, layout.pool_codes, layout.node_name_codes)
         self.terms = list(map(layout.rules.terms.__getitem__, KEYWORD_NAMES[:TAGS])) + [layout.rules.tag_terms]

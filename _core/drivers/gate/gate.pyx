@@ -165,7 +165,12 @@ cdef class Gate:
     cdef inline int add_news_of(self, Ticket ticket) except -1:
         # The engine has no event for a change that the host asks for, so this makes one for `notify` to find.
         # Call it before the change, because it may run out of memory.
-        cdef Event event = Event.__new__(Event)
+        cdef bint was_enabled = PyGC_Disable()
+        cdef Event event
+        try:
+            event = Event.__new__(Event)
+        finally:
+            resume_collecting(was_enabled)
         event.ticket = ticket
         self._scheduler.pending.append(event)
         return 0
@@ -200,6 +205,7 @@ cdef class Gate:
     @cython.final
     cdef inline int gather_news(self, list events) except -1:
         # Each piece of news is marked once it is taken, so the same events can be read again after a MemoryError.
+        cdef bint was_enabled = PyGC_Disable()
         cdef Event event
         try:
             for event in events:
@@ -213,6 +219,8 @@ cdef class Gate:
         except MemoryError:
             self._scheduler.pending = rejoined(events, self._scheduler.pending)
             raise
+        finally:
+            resume_collecting(was_enabled)
         return 0
 
     cdef int queue_observers(self, Ticket ticket) except -1:

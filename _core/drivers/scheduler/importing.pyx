@@ -3,6 +3,7 @@
 # The new engine is built in the scheduler's own place, since an engine must not move. The old one waits aside, and
 # comes back if anything fails. Requests are counted in as after a reload. What accounts remember is written last,
 # because counting changes it. Each check here keeps the engine safe, and its audit then finds what else disagrees.
+# Both raise AssertionError for a damaged state.
 
 cimport cython
 
@@ -48,18 +49,17 @@ cdef inline i64 unless_none(number, i64 none=NEVER) except? -1:
 cdef class Importer:
     cdef Scheduler scheduler
     cdef Engine* e
-    cdef object damaged  # makes the error
-    cdef object names    # a `Names`
-    cdef i64 shift_us    # from the exporter's clock to this one
+    cdef object names  # a `Names`
+    cdef i64 shift_us  # from the exporter's clock to this one
 
     cdef int require(self, bint condition, str what) except -1:
         if not condition:
-            raise self.damaged(what)
+            raise AssertionError(what)
         return 0
 
     cdef i32 code(self, dict codes, name) except -1:
         if name not in codes:
-            raise self.damaged(f"it refers to {name!r}, which it does not list")
+            raise AssertionError(f"it refers to {name!r}, which it does not list")
         return codes[name]
 
     cdef i64 time(self, time_us) except? -1:
@@ -334,10 +334,7 @@ cdef class Importer:
         self.offers_and_timers(saved, tickets)
         self.events(saved, by_id)
         enough_memory(reserve_for(e, e.policy, 0, 0))
-        try:
-            audited(self.scheduler)
-        except AssertionError as error:
-            raise self.damaged(error) from None
+        audited(self.scheduler)
         return 0
 
 
@@ -351,7 +348,7 @@ def import_state(Scheduler scheduler not None, arrival):
     cdef Engine aside
     cdef Ticket ticket
     importer.scheduler, importer.e, importer.names = scheduler, &scheduler.engine, arrival.names
-    importer.damaged, importer.shift_us, saved = arrival.damaged, arrival.shift_us, arrival.saved
+    importer.shift_us, saved = arrival.shift_us, arrival.saved
     fresh = earlier, [], [], Keys()
     with cython.critical_section(scheduler):
         if scheduler.engine.last_id:

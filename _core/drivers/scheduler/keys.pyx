@@ -37,8 +37,13 @@ cdef class Keys:
 
     cdef inline int forget_unused(self, const Engine* e) except -1:
         # Once most texts are unused, so that the time for it is spread over the requests that brought them.
+        cdef bint was_enabled
         if rarely(len(self.texts) > 2 * e.tenants.records.used + e.requests.used + 64):
-            self.keep_only(keys_in_use(e))
+            was_enabled = PyGC_Disable()
+            try:
+                self.keep_only(keys_in_use(e))
+            finally:
+                resume_collecting(was_enabled)
         return 0
 
     cdef int keep_only(self, set codes) except -1:
@@ -51,16 +56,12 @@ cdef set keys_in_use(const Engine* e):
     # Those of tenants, and those in side records, which a request needs if it goes home or is rerun.
     cdef const Link* link = e.tenants.all.next
     cdef i32 index = first_live(e, 0), level
-    cdef bint was_enabled = PyGC_Disable()
-    try:
-        found = set()
-        while link.owner != NULL:
-            found.add((<Tenant*>link.owner).key)
-            link = link.next
-        while index != NONE:
-            for level in range(0 if request_at(e, index).extra == NULL else e.policy.uses.tenant_levels):
-                found.add(given_or(&request_at(e, index).extra.asked, TENANT_KEY + level, NONE))
-            index = next_live(e, index)
-        return found
-    finally:
-        resume_collecting(was_enabled)
+    found = set()
+    while link.owner != NULL:
+        found.add((<Tenant*>link.owner).key)
+        link = link.next
+    while index != NONE:
+        for level in range(0 if request_at(e, index).extra == NULL else e.policy.uses.tenant_levels):
+            found.add(given_or(&request_at(e, index).extra.asked, TENANT_KEY + level, NONE))
+        index = next_live(e, index)
+    return found

@@ -188,8 +188,12 @@ cdef class Scheduler(Live):
         return fresh
 
     cdef int drop_old_events(self) except -1:
+        cdef bint was_enabled
         cdef Event event
-        if len(self.pending) > max(self.drop_at, KEPT_POOL_EVENTS):
+        if len(self.pending) <= max(self.drop_at, KEPT_POOL_EVENTS):
+            return 0
+        was_enabled = PyGC_Disable()
+        try:
             kept, counts = [], {}
             for event in reversed(self.pending):
                 counts[event.pool] = counts.get(event.pool, 0) + (event.ticket is None)
@@ -197,6 +201,8 @@ cdef class Scheduler(Live):
                     kept.append(event)
             kept.reverse()
             self.pending, self.drop_at = kept, 2 * len(kept)
+        finally:
+            resume_collecting(was_enabled)
         return 0
 
     cdef int prune(self) except -1:
@@ -219,7 +225,7 @@ cdef class Scheduler(Live):
             return self.submit_ticket(ticket, now_us)
         self.reserve_tickets(1)
         if rarely(self.spare is None):
-            self.spare = Links.__new__(Links)
+            self.spare = new_links()
         self.tick(now_us, True)
         if e.policy.uses.tenant_levels:
             self.keys.forget_unused(e)
@@ -439,7 +445,7 @@ cdef class Scheduler(Live):
             entry.home = ticket.fill(&entry.asked, compiled, self.wall(request.outcome.submitted_us), False)
             self.put_keys(ticket, compiled, home_under(&compiled.c, request, entry.home), &entry.asked)
         if self.tallies.used:
-            enough_memory(extend_tallies(&self.tallies, len(compiled.layout.codes.groups)))
+            enough_memory(extend_tallies(&self.tallies, compiled.group_codes))
         return self.switch_to(compiled, entries)
 
     @cython.critical_section
@@ -470,8 +476,9 @@ cdef class Scheduler(Live):
                 self.put_keys(ticket, self._compiled, &group_at(&self.engine, entry.home).spec, &entry.asked)
             self.reserve_tickets(entries.count)
             self.tick(now_us, True)
-            for name, units in restart.units.items():
-                if units > UNLIMITED - pool_at(&self.engine, restart.layout.codes.pools[name]).account.use.units:
+            for code, units in restart.units.items():
+                if units > UNLIMITED - pool_at(&self.engine, code).account.use.units:
+                    name = self._compiled.pool_names[code]
                     raise InputError(f"the grants in pool {name!r} come to more than {UNLIMITED}")
             enough_memory(reserve_restore(&self.engine, entries.count, node_grants))
             self.restore_all(entries, restart)

@@ -37,6 +37,14 @@ cdef class Links:
     cdef bint is_end_told
 
 
+cdef Links new_links():
+    cdef bint was_enabled = PyGC_Disable()
+    try:
+        return Links.__new__(Links)
+    finally:
+        resume_collecting(was_enabled)
+
+
 cdef inline seconds(i64 time_us):
     return None if time_us == NEVER else time_us / SECOND_US
 
@@ -152,13 +160,17 @@ cdef class Ticket:
 
     cdef Links linked(self):
         if self.links is None:
-            self.links = Links.__new__(Links)
+            self.links = new_links()
         return self.links
 
     cdef int note_used(self, dict used) except -1:
         # Each amount replaces what was said of it before.
         cdef Links links = self.linked()
-        links.used = used if links.used is None else links.used | used
+        cdef bint was_enabled = PyGC_Disable()
+        try:
+            links.used = used if links.used is None else links.used | used
+        finally:
+            resume_collecting(was_enabled)
         return 0
 
     cdef tuple node_names(self):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache, reduce
 from itertools import chain, count, takewhile
 from math import inf
-from operator import itemgetter, or_
+from operator import or_
 from typing import Self, TypeVar
 
 from forebay._bounds import MAX_AMOUNTS, MAX_COUNT, MAX_REPLICAS, microseconds
@@ -83,12 +83,19 @@ class Layout:
         if follows is None:
             self.publish()
 
-    def publish(self) -> None:
-        """Adds this policy's new names to the lists by code. The kernel calls it as it takes the policy."""
+    def new_names(self) -> list[tuple[list[str], int, list[str]]]:
+        """Each list of names by code, where this policy's new names begin in it, and those names."""
         codes = self.codes
-        self.pool_names[codes.pools.first_new :] = codes.pools.new
-        self.group_names[codes.groups.first_new :] = map(itemgetter(0), codes.groups.new)
-        self.node_names[codes.nodes.first_new :] = map(itemgetter(1), codes.nodes.new)
+        return [
+            (self.pool_names, codes.pools.first_new, list(codes.pools.new)),
+            (self.group_names, codes.groups.first_new, [name for name, _ in codes.groups.new]),
+            (self.node_names, codes.nodes.first_new, [name for _, name in codes.nodes.new]),
+        ]
+
+    def publish(self) -> None:
+        """Adds the new names to their lists. For a reload, the kernel does this as it takes the policy."""
+        for names, first, new in self.new_names():
+            names[first:] = new
 
     def pool_code(self, pool: object) -> int:
         return look_up(pool, self.pool_codes, "pool")

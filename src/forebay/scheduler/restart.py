@@ -38,7 +38,7 @@ class Restart:
 
     def __init__(self, layout: Layout, pasts: Sequence[Past], spent: Mapping[str, float] | None) -> None:
         self.layout = layout
-        self.units: Counter[str] = Counter()  # granted, by pool
+        self.units: Counter[int] = Counter()  # granted, by the pool's code
         self._nodes: list[int] = []
         self._ids: set[int] = set()
         self.pasts = np.array([self._row(past) for past in pasts], np.int64).reshape(-1, 9)
@@ -92,10 +92,11 @@ class Restart:
 
     def _check_running(self, past: Past) -> list[int]:
         nodes = [self.layout.node_code(past.pool, node) for node in past.nodes or ()]
-        self.units[past.pool] += past.granted
+        code = self.layout.codes.pools[past.pool]
+        self.units[code] += past.granted
         if past.started_us is not None and past.started_us < past.submitted_us:
             raise InputError("it started before it was submitted")
-        if self.units[past.pool] > MAX_COUNT:
+        if self.units[code] > MAX_COUNT:
             raise InputError(f"the grants in pool {past.pool!r} come to more than {MAX_COUNT}")
         if self.layout.tables[past.pool].nodes and not nodes:
             raise InputError(f"nodes: pool {past.pool!r} has nodes, so running work must say which it is on")

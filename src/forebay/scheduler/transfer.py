@@ -40,7 +40,7 @@ class Arrival:
         self, scheduler: _kernel.Scheduler, state: saved.Scheduler, now_us: int, data: Mapping[int, Any]
     ) -> None:
         assert state.now_us is not None
-        self.saved, self.now_us, self.damaged = state, max(now_us, scheduler._now_us or 0), saved.damaged
+        self.saved, self.now_us = state, max(now_us, scheduler._now_us or 0)
         self.wall_offset_us = scheduler._wall_offset_us
         # The time between export and import is that of the wall clock, and is never negative.
         self.shift_us = min(state.wall_offset_us - self.wall_offset_us, self.now_us - state.now_us)
@@ -68,7 +68,10 @@ def import_state(
     if decoded.now_us is None:  # its clock had not started, so there is nothing to take over
         return []
     arrival = Arrival(scheduler, decoded, now_us, data or {})
-    _kernel.import_state(scheduler, arrival)
+    try:
+        _kernel.import_state(scheduler, arrival)
+    except AssertionError as error:
+        raise saved.damaged(error) from None
     return arrival.tickets
 
 
