@@ -102,3 +102,15 @@ def test_a_waiter_for_a_gpu_is_passed_only_with_the_units_that_it_will_not_need(
     scheduler.submit(0, group="a", units=1, needs={"gpu": 1})
     scheduler.submit(0, group="a", units=6, needs={"gpu": 1})
     assert scheduler.submit(0, group="b", units=units).state == state
+
+
+@pytest.mark.parametrize("gpus_of_second", [{}, {"gpu": 1}], ids=["unlimited", "limited"])
+def test_a_node_that_names_a_resource_makes_shares_dominant_ones(gpus_of_second):
+    """The idle team gives its organisation a share of nothing, though that holds more units than the other group."""
+    nodes = {"a": {"capacity": {"gpu": 5}}, "b": {"capacity": {"units": 9, **gpus_of_second}}}
+    teams = {"busy": {"parent": "organisation"}, "idle": {"parent": "organisation"}}
+    scheduler = scheduler_for({"order": "fair", "capacity": 4, "nodes": nodes}, organisation={}, other={}, **teams)
+    held = flood(scheduler, 3, group="busy") + flood(scheduler, 1, group="other")
+    waiters = [scheduler.submit(0, group=group) for group in ("other", "idle")]
+    scheduler.finish(held[0], 1)
+    assert [ticket.state for ticket in waiters] == ["queued", "running"]

@@ -229,7 +229,7 @@ class Layout:
             position = self.accounts.position(resource)
             totals[position] = total_of(pool, resource)
             shared_out |= (0 < totals[position] < MAX_COUNT) << position
-        uses_drf = pool.order == "fair" and pool.fair_by is None and shared_out & ~(1 << MAX_AMOUNTS)
+        uses_drf = pool.order == "fair" and pool.fair_by is None and resources_of(name, pool, {})
         return {
             "takes_top_ups": not pool.nodes and allows(features, "top_up"),
             "may_preempt": name in self.policy.pools and allows(features, "preemption"),
