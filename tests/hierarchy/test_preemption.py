@@ -176,3 +176,12 @@ def test_requeue_comes_before_rerun_and_keeps_the_first_age(requeue, again, late
     scheduler.finish(urgent, 4)
     assert (victim.rerun.route, victim.rerun.pool, victim.rerun.started) == again
     assert later.started == later_start
+
+
+def test_a_pool_that_is_gone_requeues_no_victim():
+    scheduler = scheduler_for({"slots": 1, "preempt_after": 0, "requeue": True})
+    victim = scheduler.submit(0, priority=1)
+    scheduler.submit(0, priority=2)
+    scheduler.reconfigure(Policy.from_toml("pools.other = {}"), 1)
+    scheduler.fail(victim, 2)
+    assert (victim.reason, victim.rerun) == ("preempted", None)

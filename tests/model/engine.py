@@ -1,6 +1,7 @@
 """A request's way from submission to its end, and the timers that move it along."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from model import adapting, admit, billing, fairness, pools, preemption, rates, scale, size, status
@@ -248,7 +249,9 @@ def stop(world, ticket):
 
 def repeat(world, ticket):
     """Requeues or reruns work that the host has failed, if its settings say so."""
-    requeues = ticket.why == "preempted" and setting(world, ticket, world.pools[ticket.pool], "requeue", False)
+    pool = world.pools[ticket.pool]
+    pool = replace(pool, spec={}) if pool.dropped else pool  # the new policy gives it no settings
+    requeues = ticket.why == "preempted" and setting(world, ticket, pool, "requeue", False)
     again = new_ticket(world, ticket.request, ticket.submitted_us if requeues else world.now_us)
     again.overrides, again.rules = ticket.overrides, ticket.rules
     again.group = ticket.group if world.tree.is_leaf(ticket.group) else home_by_rules(world, ticket)
