@@ -15,6 +15,7 @@ from statistics import median
 import pytest
 import uvicorn
 import uvloop
+from fastapi import FastAPI
 from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
@@ -40,16 +41,36 @@ async def endpoint(request):
     return Response()
 
 
+fast_api = FastAPI()
+
+
+@fast_api.get("/")
+async def nothing():
+    return None
+
+
 def keywords(scope):
     return {"user": dict(scope["headers"])[b"x-user"].decode()}
 
 
-APPS = {"Starlette": Starlette(routes=[Route("/", endpoint)]), "no framework": bare}
-CASES = ("alone", "with Admission")
+def least_gated(app, gate):
+    """The least that any middleware must do. It cannot wait, refuse or stop a request."""
+
+    async def gated(scope, receive, send):
+        permit = gate.acquire(**keywords(scope))
+        await app(scope, receive, send)
+        permit.release()
+
+    return gated
+
+
+APPS = {"FastAPI": fast_api, "Starlette": Starlette(routes=[Route("/", endpoint)]), "no framework": bare}
+CASES = ("alone", "with Admission", "only acquire and release")
 
 
 async def serve(app, *listeners):
-    apps = (app, Admission(app, Gate(Policy.from_toml(POLICY)), keywords))
+    gate = Gate(Policy.from_toml(POLICY))
+    apps = (app, Admission(app, gate, keywords), least_gated(app, gate))
     options = {"http": "httptools", "lifespan": "off", "log_level": "warning", "timeout_keep_alive": 600}
     servers = [uvicorn.Server(uvicorn.Config(each, **options)) for each in apps]
     await asyncio.gather(*(server.serve([each]) for server, each in zip(servers, listeners, strict=True)))
