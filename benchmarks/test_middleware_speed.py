@@ -46,7 +46,7 @@ fast_api = FastAPI()
 
 @fast_api.get("/")
 async def nothing():
-    return None
+    return Response()
 
 
 def keywords(scope):
