@@ -6,6 +6,8 @@ import json
 import socket
 import threading
 import time
+import types
+from collections import ChainMap
 from contextlib import closing
 
 import pytest
@@ -239,6 +241,48 @@ async def test_errors_and_cancellations_that_are_not_the_gate_s_pass_through(gat
         visit.task.cancel()
     await asyncio.wait([visit.task for visit in visits])
     assert ([visit.task.cancelled() for visit in visits], use(gate)) == ([True, True], (0, 0))
+
+
+@pytest.mark.parametrize("suspends", [False, True], ids=["at once", "suspended"])
+@pytest.mark.parametrize("kind", ["coroutine", "generator", "future", "other"])
+@in_a_loop
+async def test_an_application_may_return_any_awaitable_and_the_keywords_any_mapping(gate, kind, suspends):
+    async def work(scope):
+        permits.append(scope["state"]["permit"])
+        if suspends:
+            await asyncio.sleep(0)
+        if scope["path"] == "/fails":
+            raise KeyError(use(gate))
+
+    class Other:
+        def __init__(self, scope):
+            self.scope = scope
+
+        def __await__(self):
+            return work(self.scope).__await__()
+
+    start = {
+        "coroutine": work,
+        "generator": types.coroutine(lambda scope: (yield from work(scope))),
+        "future": lambda scope: asyncio.ensure_future(work(scope)),
+        "other": Other,
+    }[kind]
+    permits, given = [], {"user": "ann", "data": 7}
+    await Visit(Admission(lambda scope, *_: start(scope), gate, lambda scope: given)).task
+    with pytest.raises(KeyError, match="1, 0"):
+        await Visit(Admission(lambda scope, *_: start(scope), gate, lambda _: ChainMap(given)), "/fails").task
+    assert [(permit.state, permit.data) for permit in permits] == [("finished", 7), ("failed", 7)]
+    assert (given, use(gate)) == ({"user": "ann", "data": 7}, (0, 0))
+
+
+def test_a_request_that_a_local_gate_decides_at_once_needs_no_task():
+    async def send(message):
+        statuses.append(message.get("status"))
+
+    statuses, app = [], Admission(PlainTextResponse(), Gate(Policy.from_toml(POLICY)), keywords)
+    for units in (1, 3):
+        assert list(app({"type": "http", "keywords": {"units": units}}, None, send).__await__()) == []
+    assert statuses == [200, None, 503, None]
 
 
 @in_a_loop

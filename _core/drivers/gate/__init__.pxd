@@ -1,10 +1,11 @@
 # `forebay.Gate`: a scheduler that reads its own clock and wakes its own waiters.
 #
 # Entry points
-#   asking.pyx  `admit`, `acquire` and `try_acquire` check a request's keywords, and make its permit.
-#   permit.pyx  `Permit.submit` hands the request to the scheduler, and `Permit.end` ends it.
-#   gate.pyx    `Gate.notify` tells waiters and callbacks what has happened. `Gate.poll` fires the timers.
-#   loops.pyx   wakes asyncio and trio tasks, and takes grants back from event loops that no longer run.
+#   asking.pyx    `admit`, `acquire` and `try_acquire` check a request's keywords, and make its permit.
+#   permit.pyx    `Permit.submit` hands the request to the scheduler, and `Permit.end` ends it.
+#   gate.pyx      `Gate.notify` tells waiters and callbacks what has happened. `Gate.poll` fires the timers.
+#   loops.pyx     wakes asyncio and trio tasks, and takes grants back from event loops that no longer run.
+#   exchange.pyx  `Exchange` submits an HTTP request for the ASGI middleware, and starts its application.
 # The rarer calls and the timer thread are in Python, in forebay/gating/.
 #
 # Theory of operation

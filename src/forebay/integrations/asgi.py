@@ -26,7 +26,6 @@ Keywords = Mapping[str, Any] | None
 
 MESSAGE_BYTES = 256  # counted for each buffered message besides its body, so that tiny chunks are bounded too
 THREAD_POLL_SECONDS = 0.01
-FINISHED = object()
 
 
 class AnyGate(Protocol):
@@ -66,41 +65,35 @@ class Admission:
         if keywords is None:
             return await self._app(scope, receive, send)
 
-        # Nothing can interrupt a request until its task is first suspended, so only then is it worth watching.
-        exchange = _Exchange(receive, send)
-        steps = self._serve(exchange, scope, keywords).__await__()
-        if (awaited := next(steps, FINISHED)) is FINISHED:
-            return None
         try:
-            exchange.watch(self._max_buffer)
-            await _continued(steps, awaited)
-        except asyncio.CancelledError:
-            if not exchange.was_cancelled or exchange.task.cancelling() > 1:  # somebody else has cancelled the task
+            exchange = _kernel.Exchange(self._admit, keywords, send)
+        except (Rejected, GateError) as error:
+            return await self._answer(send, error)
+
+        # Nothing can interrupt a request until its task is first suspended, so only then is it worth watching.
+        watch = None
+        try:
+            if not exchange.is_admitted:
+                watch = _Watch(exchange)
+                receive = await watch.wait(receive, self._max_buffer)
+            if exchange.begin(self._app, scope, receive):
+                watch = watch or _Watch(exchange)
+                exchange.permit.on_stop(watch.on_stop)
+                await _continued(exchange.steps, exchange.awaited)
+        except BaseException as error:
+            exchange.permit.__exit__(type(error), error, error.__traceback__)
+            if not exchange.is_admitted and isinstance(error, Rejected | GateError):
+                return await self._answer(send, error)
+            if watch is None or not watch.has_caused(error):
                 raise
         else:
+            exchange.permit.release()
             return None
         finally:
-            exchange.close()
-        if exchange.permit is not None and not exchange.has_responded:
+            if watch is not None:
+                watch.close()
+        if exchange.is_admitted and not exchange.has_responded:
             await _refuse(send, 503, exchange.permit.reason, self._retry_after)
-
-    async def _serve(self, exchange: "_Exchange", scope: Scope, keywords: Mapping[str, Any]) -> None:
-        """This spells out `async with`, which is slower, and would mix the gate's errors with the application's."""
-        try:
-            permit = exchange.permit = await self._admit(**keywords).__aenter__()
-        except (Rejected, GateError) as error:
-            return await self._answer(exchange.send, error)
-        try:
-            scope.setdefault("state", {})["permit"] = permit
-            if exchange.reader is None:
-                await self._app(scope, exchange.receive_from_server, exchange.send)
-            else:
-                permit.on_stop(exchange.on_stop)
-                await self._app(scope, exchange.receive, exchange.send)
-        except BaseException as error:
-            permit.__exit__(type(error), error, error.__traceback__)
-            raise
-        permit.release()
 
     async def _answer(self, send: Send, error: Rejected | GateError) -> None:
         if isinstance(error, GateError):
@@ -111,77 +104,69 @@ class Admission:
         await _refuse(send, status, error.reason, None if error.reason is Reason.TOO_LARGE else seconds)
 
 
-class _Exchange:
-    """One HTTP request. It cancels the request's task if the client hangs up in the queue, or the work must stop."""
+class _Watch:
+    """Cancels a request's task if the client hangs up in the queue, or the work must stop."""
 
-    permit: Any = None  # once it is admitted
-    task: asyncio.Task[Any]  # once it is watched
-    reader: asyncio.Task[None] | None = None  # if it has had to wait
-    has_responded = False
-    must_stop = False
-    was_cancelled = False  # by this object
-    is_over = False  # so its task must not be cancelled any more
+    _reader: asyncio.Task[None] | None = None  # if the request has had to wait
+    _has_cancelled = False
+    _is_over = False  # so the task must not be cancelled any more
 
-    def __init__(self, receive: Receive, send: Send) -> None:
-        self.receive_from_server = receive
-        self._send = send
-
-    def watch(self, max_buffer: int) -> None:
+    def __init__(self, exchange: _kernel.Exchange) -> None:
         task = asyncio.current_task()
         assert task is not None
-        self.task = task
-        if self.permit is None:
-            self._buffer: deque[Message] = deque()
-            self.reader = task.get_loop().create_task(self._read_ahead(max_buffer))
-        else:
-            self.permit.on_stop(self.on_stop)
+        self._exchange, self._task = exchange, task
 
-    async def _read_ahead(self, room: int) -> None:
+    async def wait(self, receive: Receive, max_buffer: int) -> Receive:
+        """Waits for the admission, and returns the application's `receive`."""
+        buffer: deque[Message] = deque()
+        reader = self._reader = self._task.get_loop().create_task(self._read_ahead(receive, buffer, max_buffer))
+        await self._exchange.permit.__aenter__()
+        self._exchange.is_admitted = True
+
+        async def receive_buffered() -> Message:
+            if not buffer:  # a read that is under way is awaited, as cancelling it might lose a message
+                await asyncio.shield(reader)
+            return buffer.popleft() if buffer else await receive()
+
+        return receive_buffered
+
+    async def _read_ahead(self, receive: Receive, buffer: deque[Message], room: int) -> None:
         """ASGI reports a hang-up only after the body, so the body has to be read in order to see one."""
         is_complete = False
-        while self.permit is None:
-            self._buffer.append(message := await self.receive_from_server())
+        while not self._exchange.is_admitted:
+            buffer.append(message := await receive())
             if message["type"] == "http.disconnect":
-                return self._cancel() if self.permit is None else None
+                return None if self._exchange.is_admitted else self._cancel()
             room -= len(message.get("body", b"")) + MESSAGE_BYTES
             if is_complete or (room < 0 and message.get("more_body")):
                 return None
             is_complete = not message.get("more_body")  # then only the hang-up is left to come
 
-    async def receive(self) -> Message:
-        """The application's `receive`. A read that is under way is awaited, as cancelling it might lose a message."""
-        assert self.reader is not None
-        if not self._buffer:
-            await asyncio.shield(self.reader)
-        return self._buffer.popleft() if self._buffer else await self.receive_from_server()
-
-    def send(self, message: Message) -> Awaitable[None]:
-        self.has_responded = True
-        if self.must_stop and message.get("more_body"):  # a stream that a thread produces is between two chunks
-            self._cancel()
-        return self._send(message)
-
     def on_stop(self) -> None:
         """The gate calls this on any thread."""
-        asyncio.run_coroutine_threadsafe(self._stop(), self.task.get_loop())
+        asyncio.run_coroutine_threadsafe(self._stop(), self._task.get_loop())
 
     async def _stop(self) -> None:
-        self.must_stop = True
-        while not self.is_over and _waits_for_thread(self.task):
+        self._exchange.on_chunk = self._cancel  # a stream that a thread produces can be cancelled between two chunks
+        while not self._is_over and _waits_for_thread(self._task):
             await asyncio.sleep(THREAD_POLL_SECONDS)
         self._cancel()
 
     def _cancel(self) -> None:
-        if not self.is_over and not self.was_cancelled:
-            self.was_cancelled = True
-            self.task.cancel()
+        if not self._is_over and not self._has_cancelled:
+            self._has_cancelled = True
+            self._task.cancel()
+
+    def has_caused(self, error: BaseException) -> bool:
+        """Whether `error` is a cancellation by this object, and by nobody else."""
+        return isinstance(error, asyncio.CancelledError) and self._has_cancelled and self._task.cancelling() <= 1
 
     def close(self) -> None:
-        self.is_over = True
-        if self.was_cancelled:
-            self.task.uncancel()
-        if self.reader is not None:
-            self.reader.cancel()
+        self._is_over = True
+        if self._has_cancelled:
+            self._task.uncancel()
+        if self._reader is not None:
+            self._reader.cancel()
 
 
 @types.coroutine
