@@ -12,12 +12,13 @@ from pathlib import Path
 
 import pytest
 
+from forebay._kernel import FrameReader, framed
 from forebay.server.addresses import parse_addresses
 from forebay.server.client.dialing import Dialer
 from forebay.server.client.session import Session
 from forebay.server.client.ticket import RemoteTicket
 from forebay.server.host import clock
-from forebay.server.messages import TO_CLIENT, FrameReader, Ping, framed
+from forebay.server.messages import TO_CLIENT, Ping
 
 ECHO = """
 import asyncio, sys, uvloop

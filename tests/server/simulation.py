@@ -14,12 +14,13 @@ from math import inf
 import msgspec
 
 from forebay import Policy
+from forebay._kernel import FrameReader, framed
 from forebay.server.client.session import Session
 from forebay.server.client.ticket import RemoteTicket
 from forebay.server.core.server import Server, Terms
 from forebay.server.core.sessions import session_key
 from forebay.server.core.state import decode_state, encode_state
-from forebay.server.messages import TO_CLIENT, FrameReader, framed
+from forebay.server.messages import TO_CLIENT
 
 CAPACITY, GRACE = 6, 1.0
 FAULTS_END, WORK_ENDS, END = 80.0, 110.0, 200.0

@@ -7,6 +7,7 @@ from server.rig import PATIENCE, until, use
 from server.test_sharing_on_either_gate import TOKENS, tokens_left
 
 from forebay import Policy, Scheduler, _saved
+from forebay._kernel import view_of
 from forebay.server.core import ledger
 from forebay.server.core.state import State, decode_state, encode_state
 from forebay.server.limits import MAX_STATE_BYTES
@@ -70,7 +71,7 @@ def test_an_id_that_another_request_has_taken_is_replaced():
     books, owner = ledger.Ledger(Policy.from_toml("pools.main = {}"), b"", 0, 0, None), ledger.Owner()
     owner.tell, owner.may_start = lambda claim: None, True
     books.add(live := ledger.Claim(owner, 0, {}), 0)
-    past = ledger.Past(ledger.View(*ledger.read_view(live.ticket)), 0, 0)
+    past = ledger.Past(ledger.View(*view_of(live.ticket)), 0, 0)
     books.take_over([late := ledger.Claim(owner, 1, {}, past)], 1)
     assert (live.ticket.id, late.ticket.id, late.ticket.state) == (1, 2, "running")
 

@@ -9,12 +9,13 @@ from release.sizes import sized
 from server.rig import packed
 
 from forebay import Policy
+from forebay._kernel import FrameReader, ProtocolError, framed
 from forebay.server import messages
 from forebay.server.core import server as core_module
 from forebay.server.core.resp import CommandReader
 from forebay.server.core.server import Server, Terms
 from forebay.server.core.state import State
-from forebay.server.messages import Admit, Call, Declare, End, Hello, Ping, ProtocolError, View, encode, framed
+from forebay.server.messages import Admit, Call, Declare, End, Hello, Ping, View, encode
 
 POLICY = Policy.from_toml('pools.main = { slots = 3, rerun = "main", watermarks = { cpu = 1 } }')
 WORDS = [
@@ -182,7 +183,7 @@ def test_a_bad_command_gets_an_error_and_a_closed_connection_and_takes_no_memory
 def test_a_frame_that_declares_a_great_size_takes_no_memory(data):
     tracemalloc.start()
     with pytest.raises(ProtocolError):
-        messages.FrameReader(messages.TO_SERVER, 2**24).read(data)
+        FrameReader(messages.TO_SERVER, 2**24).read(data)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2**20

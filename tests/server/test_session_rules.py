@@ -6,11 +6,12 @@ import pytest
 from server.rig import packed
 
 from forebay import Policy
+from forebay._kernel import FrameReader, framed
 from forebay.server.client.session import Session
 from forebay.server.client.ticket import RemoteTicket
 from forebay.server.core.server import Server, Terms
 from forebay.server.core.state import DAMAGED, State
-from forebay.server.messages import TO_CLIENT, VERSION, FrameReader, framed
+from forebay.server.messages import TO_CLIENT, VERSION
 
 POLICY = Policy.from_toml("pools.main.slots = 1")
 

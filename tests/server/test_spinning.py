@@ -1,20 +1,20 @@
-"""When a lone caller spins for its answer, and when it sleeps, in virtual time."""
+"""When a lone caller or a server spins for the next message, and when it sleeps, in virtual time."""
 
 from collections import deque
 from functools import partial
 
 import pytest
 
-from forebay.server.client import spinning
+from forebay.server import spinning
 
-STEP = spinning.SPIN_SECONDS / 9.5  # of each look at the socket, or turn of the loop
+STEP = spinning.CLIENT_SECONDS / 9.5  # of each look at the socket, or turn of the loop
 
 
 class Caller:
     """It plays the clock, the poller and the loop."""
 
     def __init__(self, kind):
-        self.kind, self.now, self.spinner, self.ready = kind, 1.0, spinning.Spinner(), deque()
+        self.kind, self.now, self.spinner, self.ready = kind, 1.0, spinning.ClientSpinner(), deque()
 
     def wait(self, looks_needed):
         """Returns how often it looked for the answer without sleeping."""
@@ -58,3 +58,48 @@ def test_spinning_that_fails_becomes_rare_and_comes_back_when_it_pays(caller, lo
     assert spins == [0, 3, 10, 25, 56, 119, 246, 501, 757, 1013]
     assert [caller.wait(2) for _ in range(300)][-100:] == [2] * 100
     assert [caller.wait(each) for each in (50, 2, 2, 2)] == [10, 0, 0, 2]
+
+
+class Loop:
+    """It plays a server's loop, whose turns each take a step."""
+
+    def __init__(self):
+        self.now, self.ready = 1.0, deque()
+        self.spinner = spinning.ServerSpinner(self)
+
+    def read(self, turns_to_next, connections=1):
+        """Returns how many of the turns before the next read it takes, instead of sleeping."""
+        for _ in range(connections):
+            self.spinner.after_read()
+        for turn in range(turns_to_next):
+            if not self.ready:
+                return turn
+            [callback], self.ready = self.ready, deque()
+            callback()
+            self.now += spinning.SERVER_SECONDS / 9.5
+        return turns_to_next
+
+    def call_soon(self, *call):
+        self.ready.append(partial(*call))
+
+
+@pytest.fixture
+def loop(monkeypatch):
+    made = Loop()
+    monkeypatch.setattr(spinning, "perf_counter", lambda: made.now)
+    return made
+
+
+def test_a_server_spins_while_reads_follow_closely_with_one_callback_a_turn(loop):
+    assert [loop.read(turns, connections=20) for turns in (1, 9, 9, 9, 3, 50)] == [1, 9, 9, 9, 3, 11]
+    assert not loop.ready
+
+
+def test_a_server_whose_reads_are_far_apart_seldom_spins_until_they_come_closer(loop):
+    assert [number for number in range(600) if loop.read(50)] == [0, 3, 10, 25, 56, 119, 246, 501]
+    assert [loop.read(2) for _ in range(300)][-100:] == [2] * 100
+    assert [loop.read(each) for each in (50, 2, 2, 2)] == [11, 0, 0, 2]
+
+
+def test_a_server_that_gets_its_reads_in_pairs_seldom_spins(loop):
+    assert sum(bool(loop.read(each)) for each in (2, 50) * 5000) < 100

@@ -89,14 +89,18 @@ cdef object submit(Scheduler scheduler, PyObject** arguments, Py_ssize_t positio
         return scheduler.submit_ticket(ticket, now_us)
 
 
-def draft(Driver scheduler not None, dict keywords not None):
+cdef Ticket drafted_from(Driver scheduler, Given* given, dict keywords):
+    cdef dict kept = keywords.copy()  # checking one value may run the host's code, which could drop another
+    for name, value in kept.items():
+        note(given, name, <PyObject*>value)
+    return drafted(scheduler, given)
+
+
+def draft(Driver scheduler not None, dict keywords not None, /):
     """A ticket with checked keywords and no request."""
-    cdef list items = list(keywords.items())
     cdef Given given
     given.places = given.count = 0
-    for name, value in items:
-        note(&given, name, <PyObject*>value)
-    return drafted(scheduler, &given)
+    return drafted_from(scheduler, &given, keywords)
 
 
 cdef list METHODS = []  # the memory of the methods that are added here

@@ -1,11 +1,10 @@
 """What the Python client and the server say to each other, once the command `SESSION` has been accepted.
 
-A frame is a length of four bytes and then a MessagePack list of messages. A client numbers its requests with rising
-`tag`s. Any change to a message that an older peer would misread needs a new `VERSION`.
+Messages travel in frames, which the kernel's `drivers/server/frames.pyx` makes and reads. A client numbers its requests
+with rising `tag`s. Any change to a message that an older peer would misread needs a new `VERSION`.
 """
 
-import struct
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Raw, Struct
@@ -14,18 +13,13 @@ from forebay import errors
 from forebay.enums import EventKind, Reason, Route, State
 
 VERSION = 1
-MESSAGES_IN_A_FRAME = 128  # so that a frame of the largest requests stays within the server's limit
 
 Ending = Literal["finish", "cancel", "fail"]
 Options = dict[str, Any]  # the keywords of the scheduler's call that ends a request
 
 
-class ProtocolError(Exception):
-    """The peer sent something that is not the protocol, or passed a limit. Its connection is closed."""
-
-
 class View(Struct, array_like=True, gc=False):
-    """What the server has decided about a request. Each field is the ticket's attribute of that name."""
+    """What the server has decided about a request. Each field is the ticket's attribute of that name; see `view_of`."""
 
     id: int
     state: State
@@ -166,50 +160,6 @@ class PoolEvent(Message, tag=16):
 ToServer = Declare | Hello | Admit | End | Ping | Call | Goodbye
 ToClient = Alive | InForce | Ready | Update | Result | PoolEvent
 
-_length = struct.Struct("!I").pack
 encode = msgspec.msgpack.Encoder().encode
 TO_SERVER = msgspec.msgpack.Decoder(list[ToServer])
 TO_CLIENT = msgspec.msgpack.Decoder(list[ToClient])
-
-
-def framed(messages: list[Message]) -> bytes:
-    """The bytes to send."""
-    if len(messages) > MESSAGES_IN_A_FRAME:
-        starts = range(0, len(messages), MESSAGES_IN_A_FRAME)
-        return b"".join(framed(messages[start : start + MESSAGES_IN_A_FRAME]) for start in starts)
-    body = encode(messages)
-    return _length(len(body)) + body
-
-
-Received = TypeVar("Received")
-
-
-class FrameReader(Generic[Received]):
-    """Turns a connection's bytes into messages."""
-
-    def __init__(self, decoder: msgspec.msgpack.Decoder[list[Received]], max_bytes: int = 2**32) -> None:
-        self._decode, self._max_bytes = decoder.decode, max_bytes
-        self._buffer = bytearray()
-
-    def read(self, data: bytes) -> list[Received]:
-        """The messages that `data` completes."""
-        try:
-            body = data[4:]
-            if not self._buffer and data[:4] == _length(len(body)) and len(data) <= self._max_bytes:
-                return self._decode(body)  # one whole frame, as is usual
-            return self._join(data)
-        except (ValueError, RecursionError) as error:
-            raise ProtocolError(f"a frame is not valid: {error}") from None
-
-    def _join(self, data: bytes) -> list[Received]:
-        buffer, messages = self._buffer, []
-        buffer += data
-        while len(buffer) >= 4:
-            end = 4 + int.from_bytes(buffer[:4])
-            if end > self._max_bytes:
-                raise ProtocolError(f"a frame may have at most {self._max_bytes:,} bytes")
-            if len(buffer) < end:
-                break
-            messages += self._decode(buffer[4:end])
-            del buffer[:end]
-        return messages

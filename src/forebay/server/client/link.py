@@ -19,6 +19,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from forebay._kernel import FrameReader, ProtocolError, framed
 from forebay.enums import Reason, State
 from forebay.errors import GateError, Rejected
 from forebay.policy import Policy
@@ -26,10 +27,10 @@ from forebay.server.client.callbacks import Callbacks
 from forebay.server.client.dialing import Dialer
 from forebay.server.client.loops import Mailbox
 from forebay.server.client.session import Answer, Session
-from forebay.server.client.spinning import Spinner
 from forebay.server.client.ticket import RemoteTicket
 from forebay.server.host import clock
-from forebay.server.messages import TO_CLIENT, Ending, FrameReader, Options, PoolEvent, ProtocolError, framed
+from forebay.server.messages import TO_CLIENT, Ending, Options, PoolEvent
+from forebay.server.spinning import ClientSpinner
 
 NAP_SECONDS = 0.01  # for which the keeper leaves the socket to callers, and the most that a caller reads for
 REDIAL_SECONDS = 0.05
@@ -61,7 +62,7 @@ class Link:
         self._bell, self._bell_rope = socket.socketpair()
         self._bell_rope.setblocking(False)
         self._mailboxes: dict[asyncio.AbstractEventLoop, Mailbox] = {}
-        self.callbacks, self._spinner = Callbacks(), Spinner()
+        self.callbacks, self._spinner = Callbacks(), ClientSpinner()
         self._is_dialing = self._is_sending = self._has_left = False
         self._has_reader = False  # whether a thread is reading its own answer
         self._is_napping = False

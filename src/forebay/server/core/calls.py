@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
-from forebay._kernel import Ticket, ticket_by_id
+from forebay._kernel import ProtocolError, Ticket, ticket_by_id, view_of
 from forebay.enums import State
 from forebay.errors import ForebayError, GateError, InputError
 from forebay.policy import Policy
 from forebay.server.core.connection import Connection
-from forebay.server.core.ledger import Ledger, read_view
+from forebay.server.core.ledger import Ledger
 from forebay.server.core.saving import Saver
 from forebay.server.core.sessions import Session, Sessions
-from forebay.server.messages import Call, Failure, Options, ProtocolError, Result, encode
+from forebay.server.messages import Call, Failure, Options, Result, encode
 
 OVERRIDES = ("open", "drain", "pause", "resume")  # each takes a name, `now`, and perhaps a node
 STORED = (*OVERRIDES, "set_limit", "reconfigure")  # answered once the store has them
@@ -165,7 +165,7 @@ def _require_admin(session: Session, what: str) -> None:
 def _listed(ticket: Ticket, now: float) -> tuple[Any, ...]:
     """A ticket for a client that may not own it: its view, keywords, age and elapsed time."""
     elapsed = None if ticket.started is None else now - ticket.started
-    return read_view(ticket), ticket.data.keywords, now - ticket.submitted, elapsed
+    return view_of(ticket), ticket.data.keywords | {"data": None}, now - ticket.submitted, elapsed
 
 
 def _result(call: Call, value: object, error: ForebayError | None = None) -> Result:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from forebay.server.messages import Message, framed
+from forebay._kernel import framed
+from forebay.server.messages import Message
 
 
 class Connection:

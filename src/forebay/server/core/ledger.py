@@ -6,9 +6,11 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from forebay._compile import Layout
 from forebay._fields import FIELDS
-from forebay._kernel import Event, Ticket, ticket_by_id
+from forebay._kernel import Event, Ticket, submit_claim, ticket_by_id
 from forebay.enums import Reason, State
 from forebay.errors import ForebayError, InputError, Rejected
 from forebay.gating.recording import EndedRequest
@@ -23,7 +25,6 @@ LIVE = (State.QUEUED, State.RUNNING, State.STOPPING)
 WALL_STEP = 0.1  # a smaller change in the difference between the clocks is noise
 
 log = logging.getLogger("forebay.server")
-read_view = attrgetter(*View.__struct_fields__)
 
 
 class Past(NamedTuple):
@@ -34,16 +35,16 @@ class Past(NamedTuple):
     started: float
 
 
-class Claim:
+class Claim(Struct, eq=False):
     """One request of one owner. It has no ticket until the ledger may decide it, or if it has an `error`."""
 
-    __slots__ = ("error", "is_recorded", "keywords", "owner", "past", "tag", "ticket")
-
-    def __init__(self, owner: "Owner", tag: Any, keywords: dict[str, Any], past: Past | None = None) -> None:
-        self.owner, self.tag, self.keywords, self.past = owner, tag, keywords, past
-        self.ticket: Ticket | None = None
-        self.error: ForebayError | None = None
-        self.is_recorded = False
+    owner: "Owner"
+    tag: Any
+    keywords: dict[str, Any]
+    past: Past | None = None
+    ticket: Ticket | None = None
+    error: ForebayError | None = None
+    is_recorded: bool = False
 
     @property
     def is_running(self) -> bool:
@@ -172,12 +173,11 @@ class Ledger:
             self.scheduler.cancel(ticket.rerun, now)
 
     def _submit(self, claim: Claim, now: float) -> None:
-        claim.keywords["data"], self._is_exported = claim, False
+        self._is_exported = False
         try:
-            claim.ticket = self.scheduler.submit(now, **claim.keywords)
+            claim.ticket = submit_claim(self.scheduler, now, claim.keywords, claim)
         except InputError as error:
             claim.error = error
-        del claim.keywords["data"]
         self.changed(claim)
 
     def _restore(self, claims: list[Claim], now: float) -> None:

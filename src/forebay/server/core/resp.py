@@ -2,9 +2,9 @@
 
 import re
 
+from forebay._kernel import ProtocolError
 from forebay.errors import needing
 from forebay.server.limits import MAX_PIPELINED_BYTES, MAX_REQUEST_BYTES, MAX_WORDS
-from forebay.server.messages import ProtocolError
 
 with needing("hiredis", "server"):
     import hiredis

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from forebay._kernel import ProtocolError
 from forebay.gating.recording import EndedRequest
 from forebay.policy import Policy
 from forebay.server.core.calls import Calls
@@ -16,7 +17,6 @@ from forebay.server.core.sessions import Channel, Sessions
 from forebay.server.core.state import State
 from forebay.server.core.stock import Stock, StockClient
 from forebay.server.limits import MAX_CONNECTIONS
-from forebay.server.messages import ProtocolError
 
 log = logging.getLogger("forebay.server")
 

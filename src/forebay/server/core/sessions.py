@@ -21,11 +21,11 @@ from typing import Any
 
 import msgspec
 
-from forebay._kernel import Event
+from forebay._kernel import Event, FrameReader, ProtocolError, view_of
 from forebay.errors import InputError
 from forebay.policy import Policy
 from forebay.server.core.connection import Connection
-from forebay.server.core.ledger import Claim, Ledger, Owner, Past, read_view
+from forebay.server.core.ledger import Claim, Ledger, Owner, Past
 from forebay.server.core.saving import Saver
 from forebay.server.core.state import State, storable
 from forebay.server.limits import MAX_FRAME_BYTES, MAX_REQUEST_BYTES, MAX_REQUESTS, MAX_SESSIONS
@@ -37,13 +37,11 @@ from forebay.server.messages import (
     Declare,
     End,
     Failure,
-    FrameReader,
     Hello,
     InForce,
     Message,
     Ping,
     PoolEvent,
-    ProtocolError,
     Ready,
     Update,
 )
@@ -72,8 +70,7 @@ class Session(Owner):
             return
         if (ticket := claim.ticket) is not None:
             failure = None if (refusal := ticket.refusal()) is None else Failure.of(refusal)
-            view: Any = read_view(ticket)  # a tuple, which is encoded as a `View` is, and is quicker to make
-            self.connection.push(Update(claim.tag, view, failure))
+            self.connection.push(Update(claim.tag, view_of(ticket), failure))
         elif claim.error is not None:
             self.connection.push(Update(claim.tag, None, Failure.of(claim.error)))
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from forebay._bounds import MAX_COUNT
 from forebay._fields import KEYWORDS
-from forebay._kernel import Ticket
+from forebay._kernel import Ticket, view_of
 from forebay.enums import State
 from forebay.errors import InputError, Rejected
 from forebay.server import messages
 from forebay.server.core.connection import Connection
-from forebay.server.core.ledger import LIVE, Claim, Ledger, Owner, read_view
+from forebay.server.core.ledger import LIVE, Claim, Ledger, Owner
 from forebay.server.core.resp import OK, CommandReader, Reply, encode_error, encode_reply
 
 TEXT_KINDS = ("text", "texts", "texts_by_name", "group", "pool", "node", "when_spent")
@@ -175,7 +175,7 @@ def _ticket(claim: Claim) -> Ticket:
 
 
 def _fields(claim: Claim) -> dict[str, Reply]:
-    fields = dict(zip(messages.View.__struct_fields__, read_view(_ticket(claim)), strict=True))
+    fields = dict(zip(messages.View.__struct_fields__, view_of(_ticket(claim)), strict=True))
     return {**fields, "id": claim.tag, "number": fields["id"]}
 
 

@@ -15,6 +15,7 @@ from forebay.server.core.state import State, encode_state
 from forebay.server.host import clock, peer_of
 from forebay.server.limits import MAX_UNSENT_BYTES
 from forebay.server.process.store import Store
+from forebay.server.spinning import ServerSpinner
 
 LONGEST_SLEEP = 1.0  # so that a step of the wall clock, or a suspension, is noticed
 
@@ -27,6 +28,7 @@ class Term:
     def __init__(self, core: Server, store: Store) -> None:
         self.core, self._store = core, store
         self._loop = asyncio.get_running_loop()
+        self._spinner = ServerSpinner(self._loop)
         self.ended: asyncio.Future[None] = self._loop.create_future()
         self.writing: asyncio.Future[None] | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -55,6 +57,7 @@ class Term:
             log.exception("closed a client's connection after an error")
             connection.close()
         self._carry_out(now)
+        self._spinner.after_read()
 
     def tick(self) -> None:
         self._alarm_time = inf
