@@ -7,7 +7,7 @@ import pytest
 
 from forebay.server import spinning
 
-STEP = spinning.CLIENT_SECONDS / 9.5  # of each look at the socket, or turn of the loop
+STEP = spinning.SPIN_SECONDS / 9.5  # of each look at the socket, or turn of the loop
 
 
 class Caller:
@@ -67,16 +67,17 @@ class Loop:
         self.now, self.ready = 1.0, deque()
         self.spinner = spinning.ServerSpinner(self)
 
-    def read(self, turns_to_next, connections=1):
+    def read(self, turns_to_next, clients="a"):
         """Returns how many of the turns before the next read it takes, instead of sleeping."""
-        for _ in range(connections):
-            self.spinner.after_read()
+        for client in clients:
+            self.spinner.on_read(client)
+            self.now += 50 * STEP  # the work on a read is not part of a spin
         for turn in range(turns_to_next):
             if not self.ready:
                 return turn
             [callback], self.ready = self.ready, deque()
             callback()
-            self.now += spinning.SERVER_SECONDS / 9.5
+            self.now += STEP
         return turns_to_next
 
     def call_soon(self, *call):
@@ -90,16 +91,16 @@ def loop(monkeypatch):
     return made
 
 
-def test_a_server_spins_while_reads_follow_closely_with_one_callback_a_turn(loop):
-    assert [loop.read(turns, connections=20) for turns in (1, 9, 9, 9, 3, 50)] == [1, 9, 9, 9, 3, 11]
+def test_a_server_spins_while_one_client_s_reads_follow_closely(loop):
+    assert [loop.read(turns) for turns in (1, 9, 9, 9, 3, 50)] == [1, 9, 9, 9, 3, 11]
     assert not loop.ready
 
 
-def test_a_server_whose_reads_are_far_apart_seldom_spins_until_they_come_closer(loop):
-    assert [number for number in range(600) if loop.read(50)] == [0, 3, 10, 25, 56, 119, 246, 501]
-    assert [loop.read(2) for _ in range(300)][-100:] == [2] * 100
-    assert [loop.read(each) for each in (50, 2, 2, 2)] == [11, 0, 0, 2]
-
-
-def test_a_server_that_gets_its_reads_in_pairs_seldom_spins(loop):
-    assert sum(bool(loop.read(each)) for each in (2, 50) * 5000) < 100
+@pytest.mark.parametrize(
+    "reads",
+    [[(50, "a")], [(2, "a"), (50, "a")], [(10, "a")], [(2, "a"), (2, "b")], [(2, "aab")]],
+    ids=["far apart", "in pairs", "seen late", "two clients by turns", "two clients in one turn"],
+)
+def test_a_server_s_spinning_that_fails_becomes_rare_and_comes_back_when_it_pays(loop, reads):
+    assert 0 < sum(bool(loop.read(*each)) for each in reads * 5000) < 100
+    assert [loop.read(2) for _ in range(300)][-40:] == [2] * 40

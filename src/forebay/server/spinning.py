@@ -2,29 +2,30 @@
 
 Between processes on one host, to sleep and be woken is a large part of a wait. Spinning is a waste if the message is
 long in coming, or if its sender needs this very core. So each spin that fails doubles the rest after it: the number
-of waits that sleep at once. The counts take no lock, since a wrong one only changes who spins.
+of waits that sleep at once. A message that is seen late is a failure too: something else had the core, or the GIL.
+The counts take no lock, since a wrong one only changes who spins.
 """
 
 import asyncio
 import select
 from collections.abc import Sized
+from math import inf
 from time import perf_counter
 
-CLIENT_SECONDS = 100e-6
-SERVER_SECONDS = 50e-6  # shorter, so that a server at a low load finds its spins failing, and sleeps
+SPIN_SECONDS = 100e-6
 LONGEST_REST = 255
 
 
 class Spinner:
-    def __init__(self, longest_spin: float) -> None:
-        self._seconds, self._rest, self._rest_left = longest_spin, 0, 0
+    def __init__(self) -> None:
+        self._rest = self._rest_left = 0
 
     def _begin(self) -> float | None:
         """Until when to spin, or None during a rest."""
         if self._rest_left > 0:
             self._rest_left -= 1
             return None
-        return perf_counter() + self._seconds
+        return perf_counter() + SPIN_SECONDS
 
     def _end(self, has_paid: bool) -> None:
         if has_paid:
@@ -34,10 +35,7 @@ class Spinner:
 
 
 class ClientSpinner(Spinner):
-    """For a lone caller's answer. One that is seen late is a failure too: something else had the core, or the GIL."""
-
-    def __init__(self) -> None:
-        super().__init__(CLIENT_SECONDS)
+    """For the answer to a process's only waiter."""
 
     def poll(self, poller: select.poll, seconds: float) -> None:
         """For a thread. Returns once `poller` has an event, or after about `seconds`."""
@@ -62,25 +60,30 @@ class ClientSpinner(Spinner):
 
 
 class ServerSpinner(Spinner):
-    """Keeps a server's loop turning for as long as one read follows closely on another."""
+    """For the next message of a lone client. Another's is a failure: several clients may need the core themselves."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(SERVER_SECONDS)
+        super().__init__()
         self._call_soon = loop.call_soon
-        self._is_turning = self._has_read = False
+        self._client: object = None  # for which the loop is turning
+        self._until = inf  # inf from a read to the next turn, because the time counts from when its work is done
 
-    def after_read(self) -> None:
-        if self._is_turning:
-            self._has_read = True
-        elif until := self._begin():
-            self._call_soon(self._turn, until)
-            self._is_turning = True
-
-    def _turn(self, until: float) -> None:
-        if self._has_read:
+    def on_read(self, client: object) -> None:
+        """Call it before the work on each read."""
+        if self._client is None:
+            if self._begin():
+                self._call_soon(self._turn)
+                self._client, self._until = client, inf
+        elif client is self._client and perf_counter() < self._until:
             self._end(True)
-            self._has_read, until = False, perf_counter() + self._seconds
-        elif perf_counter() >= until:
-            self._is_turning = False
+            self._until = inf
+        else:
+            self._until = -inf
+
+    def _turn(self) -> None:
+        if self._until == inf:
+            self._until = perf_counter() + SPIN_SECONDS
+        elif perf_counter() >= self._until:
+            self._client = None
             return self._end(False)
-        self._call_soon(self._turn, until)
+        self._call_soon(self._turn)

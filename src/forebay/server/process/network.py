@@ -51,13 +51,13 @@ class Term:
     def receive(self, connection: Connection, data: bytes) -> None:
         if (now := clock()) >= self._store.leads_until or self.ended.done():
             return self.end()
+        self._spinner.on_read(connection)
         try:
             self.core.receive(connection, data, now)
         except Exception:  # one client must not end the server. Its next declaration sets its requests right
             log.exception("closed a client's connection after an error")
             connection.close()
         self._carry_out(now)
-        self._spinner.after_read()
 
     def tick(self) -> None:
         self._alarm_time = inf
