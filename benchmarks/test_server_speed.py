@@ -71,7 +71,7 @@ def test_one_caller(race, processes, divisor):
             client.zrem("main", number)
 
     cases = {"a bare round trip": round_trips, "forebay": through_forebay, "Redis": through_redis}
-    race("one caller: an admission and its release", cases, len(passes), rounds=9, pick=statistics.median, cores=2)
+    race("one caller: an admission and its release", cases, len(passes), rounds=41, pick=statistics.median, cores=2)
 
 
 @pytest.mark.parametrize("tasks", [1, TASKS])
@@ -100,7 +100,7 @@ def test_tasks(race, processes, divisor, tasks):
         "Redis": lambda: runner.run(together(through_redis)),
     }
     race(
-        f"asyncio tasks in one process: {tasks}", cases, tasks * len(passes), rounds=5, pick=statistics.median, cores=2
+        f"asyncio tasks in one process: {tasks}", cases, tasks * len(passes), rounds=21, pick=statistics.median, cores=2
     )
 
 
