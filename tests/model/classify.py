@@ -72,9 +72,9 @@ def group_specs(world, ticket):
 
 
 def setting(world, ticket, pool, name, default=None):
-    """A setting as it cascades for this ticket in that pool."""
+    """A setting as it cascades for this ticket in that pool. A pool that the policy has dropped gives none."""
     groups = [] if is_guest(world, ticket, pool) else group_specs(world, ticket)
-    return first_set([ticket.overrides, *ticket.rules, *groups, pool.spec], name, default)
+    return first_set([ticket.overrides, *ticket.rules, *groups, {} if pool.dropped else pool.spec], name, default)
 
 
 def timeout_us(world, ticket, pool, name):

@@ -1,7 +1,6 @@
 """A request's way from submission to its end, and the timers that move it along."""
 
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 from model import adapting, admit, billing, fairness, pools, preemption, rates, scale, size, status
@@ -250,7 +249,6 @@ def stop(world, ticket):
 def repeat(world, ticket):
     """Requeues or reruns work that the host has failed, if its settings say so."""
     pool = world.pools[ticket.pool]
-    pool = replace(pool, spec={}) if pool.dropped else pool  # the new policy gives it no settings
     requeues = ticket.why == "preempted" and setting(world, ticket, pool, "requeue", False)
     again = new_ticket(world, ticket.request, ticket.submitted_us if requeues else world.now_us)
     again.overrides, again.rules = ticket.overrides, ticket.rules
