@@ -50,7 +50,8 @@ class Restart:
     def _row(self, past: Past) -> tuple[int, ...]:
         try:
             look_up(past.pool, self.layout.tables, "pool")
-            nodes = self._check_waiter(past) if past.started_us is None else self._check_running(past)
+            pool = self.layout.codes.pools[past.pool]
+            nodes = self._check_waiter(past) if past.started_us is None else self._check_running(past, pool)
             route = NONE if past.route is None else look_up(past.route, ROUTES, "route")
             self._check_id("id", past.id)
             self._check_id("first_id", None if past.first_id == past.id else past.first_id)
@@ -60,7 +61,6 @@ class Restart:
             raise type(error)(f"{past.label}: {error}") from None
         self._nodes += nodes
         started_us = MAX_COUNT if past.started_us is None else past.started_us
-        pool = self.layout.codes.pools[past.pool]
         return (
             past.submitted_us,
             started_us,
@@ -90,9 +90,8 @@ class Restart:
             raise InputError("it is `preempted` but has no grant")
         return []
 
-    def _check_running(self, past: Past) -> list[int]:
+    def _check_running(self, past: Past, code: int) -> list[int]:
         nodes = [self.layout.node_code(past.pool, node) for node in past.nodes or ()]
-        code = self.layout.codes.pools[past.pool]
         self.units[code] += past.granted
         if past.started_us is not None and past.started_us < past.submitted_us:
             raise InputError("it started before it was submitted")
