@@ -84,12 +84,18 @@ def interrupt(call, meddle, number):
     """Makes a call in which each allocation collects, and the collection of that number meddles. False if none did."""
     collections, litter, thresholds = itertools.count(), [], gc.get_threshold()
 
+    def make_litter():
+        """So that the next container is past the threshold, and does not come from one of Python's free lists."""
+        litter.extend(([[], {}], set(), set()) for _ in range(100))
+
     def after_collection(phase, _):
         if phase == "stop":
             if next(collections) == number:
                 meddle()
-            litter.extend(([[], {}], set(), set()) for _ in range(100))  # which also empties Python's free lists
+            make_litter()
 
+    gc.collect()
+    make_litter()
     gc.callbacks.append(after_collection)
     gc.set_threshold(1, 10**6, 10**6)
     try:
@@ -138,3 +144,5 @@ def test_a_collection_may_replace_all_live_work(name, count):
         assert scheduler.snapshot().groups["all"].keys.keys() == {ticket.user for ticket in scheduler.tickets()}
         if not has_meddled:
             break
+    # `submit` makes containers only while it holds collections off. From Python 3.12, making one starts none.
+    assert number > 0 or name == "submit" or sys.version_info >= (3, 12)
