@@ -310,11 +310,10 @@ class Permit(_Request):
 
 @final
 class Exchange:
+    permit: Any
     is_admitted: bool
     on_chunk: Callable[[], object] | None
     def __new__(cls, admit: Callable[..., Any], keywords: Mapping[str, Any], send: Callable[[Any], Any], /) -> Self: ...
-    @property
-    def permit(self) -> Any: ...
     @property
     def has_responded(self) -> bool: ...
     @property

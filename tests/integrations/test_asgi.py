@@ -146,6 +146,49 @@ async def test_a_hang_up_at_the_moment_of_the_grant_returns_it(gate):
 
 
 @in_a_loop
+async def test_a_hang_up_while_a_waiter_s_refusal_is_sent_cancels_nothing(gate):
+    class Leaving(Visit):
+        async def send(self, message):
+            self.hang_up()
+            await asyncio.sleep(0.005)
+            self.sent.append(message)
+
+    with gate.acquire(units=2):
+        status, _, body = await Leaving(Admission(Echo(), gate, keywords), user="ann", queue_timeout=0.01).answer()
+    assert (status, json.loads(body)) == (503, {"error": "queue_timeout"})
+
+
+@in_a_loop
+async def test_a_gate_s_admit_may_wrap_its_permit(gate):
+    class Wrapped:
+        def __init__(self, **request):
+            self.permit = gate.admit(**request)
+
+        async def __aenter__(self):
+            return await self.permit.__aenter__()
+
+    (echo := Echo()).may_end.set()
+    app = Admission(echo, types.SimpleNamespace(admit=Wrapped), keywords)
+    assert [(await Visit(app, units=units).answer())[0] for units in (1, 3)] == [200, 503]
+    assert ([permit.state for permit in echo.permits], use(gate)) == (["finished"], (0, 0))
+
+
+@in_a_loop
+async def test_an_application_that_is_not_asynchronous_is_named_as_the_fault(gate):
+    with pytest.raises(TypeError, match="the application's result: expected an awaitable, got None"):
+        await Visit(Admission(lambda scope, receive, send: None, gate)).task
+    assert use(gate) == (0, 0)
+
+
+def test_a_waiter_leaves_the_queue_if_there_is_no_asyncio_loop():
+    gate = Gate(Policy.from_toml(POLICY))
+    with gate.acquire(units=2):
+        with pytest.raises(RuntimeError, match="no running event loop"):
+            Admission(Echo, gate)({"type": "http"}, None, None).send(None)
+        assert use(gate) == (2, 0)
+
+
+@in_a_loop
 async def test_a_tenant_s_own_limit_gives_429_and_the_rest_503(gate):
     app = Admission(echo := Echo(), gate, keywords, retry_after=7)
     admitted = [Visit(app, user=user) for user in ("ann", "bob", "ann")]

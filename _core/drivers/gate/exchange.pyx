@@ -15,12 +15,11 @@ cdef extern from "Python.h":
 
 
 @cython.final
-@cython.binding(False)  # such methods are quicker to call
 cdef class Exchange:
-    """One HTTP request at either kind of gate. It raises the refusal of a request that is refused at once."""
+    """One HTTP request. If `admit` is a local gate's, making this submits the request, and may raise its refusal."""
 
-    cdef readonly object permit
-    cdef public bint is_admitted  # until then, the caller must await the permit
+    cdef public object permit
+    cdef public bint is_admitted  # if not, the caller awaits `permit.__aenter__()`, and then sets this
     cdef readonly bint has_responded
     cdef public object on_chunk   # called before each chunk of the response but the last, or None
     cdef readonly object steps    # the application's coroutine, once it is suspended
@@ -50,6 +49,8 @@ cdef class Exchange:
         scope["state"]["permit"] = self.permit
         steps = app(scope, receive, (<object>self).send)
         if not PyCoro_CheckExact(steps) and not PyGen_CheckExact(steps):
+            if not hasattr(steps, "__await__"):
+                raise unexpected(TypeError, "the application's result", "an awaitable", steps)
             steps = steps.__await__()
         is_suspended = PyIter_Send(steps, None, &result) == PYGEN_NEXT
         if is_suspended:

@@ -81,19 +81,19 @@ class Admission:
                 exchange.permit.on_stop(watch.on_stop)
                 await _continued(exchange.steps, exchange.awaited)
         except BaseException as error:
-            exchange.permit.__exit__(type(error), error, error.__traceback__)
+            is_own_cancellation = watch is not None and watch.close(error)
+            if exchange.is_admitted or isinstance(exchange.permit, _kernel.Permit):  # no other has been submitted
+                exchange.permit.__exit__(type(error), error, error.__traceback__)
             if not exchange.is_admitted and isinstance(error, Rejected | GateError):
                 return await self._answer(send, error)
-            if watch is None or not watch.has_caused(error):
+            if not is_own_cancellation:
                 raise
+            if exchange.is_admitted and not exchange.has_responded:
+                await _refuse(send, 503, exchange.permit.reason, self._retry_after)
         else:
-            exchange.permit.release()
-            return None
-        finally:
             if watch is not None:
                 watch.close()
-        if exchange.is_admitted and not exchange.has_responded:
-            await _refuse(send, 503, exchange.permit.reason, self._retry_after)
+            exchange.permit.release()
 
     async def _answer(self, send: Send, error: Rejected | GateError) -> None:
         if isinstance(error, GateError):
@@ -120,7 +120,7 @@ class _Watch:
         """Waits for the admission, and returns the application's `receive`."""
         buffer: deque[Message] = deque()
         reader = self._reader = self._task.get_loop().create_task(self._read_ahead(receive, buffer, max_buffer))
-        await self._exchange.permit.__aenter__()
+        self._exchange.permit = await self._exchange.permit.__aenter__()
         self._exchange.is_admitted = True
 
         async def receive_buffered() -> Message:
@@ -147,8 +147,8 @@ class _Watch:
         asyncio.run_coroutine_threadsafe(self._stop(), self._task.get_loop())
 
     async def _stop(self) -> None:
-        self._exchange.on_chunk = self._cancel  # a stream that a thread produces can be cancelled between two chunks
         while not self._is_over and _waits_for_thread(self._task):
+            self._exchange.on_chunk = self._cancel  # a stream that a thread produces may stop between two chunks
             await asyncio.sleep(THREAD_POLL_SECONDS)
         self._cancel()
 
@@ -157,16 +157,12 @@ class _Watch:
             self._has_cancelled = True
             self._task.cancel()
 
-    def has_caused(self, error: BaseException) -> bool:
-        """Whether `error` is a cancellation by this object, and by nobody else."""
-        return isinstance(error, asyncio.CancelledError) and self._has_cancelled and self._task.cancelling() <= 1
-
-    def close(self) -> None:
-        self._is_over = True
-        if self._has_cancelled:
-            self._task.uncancel()
+    def close(self, error: BaseException | None = None) -> bool:
+        """Returns whether `error` is a cancellation by this object, and by nobody else."""
+        self._is_over, self._exchange.on_chunk = True, None
         if self._reader is not None:
             self._reader.cancel()
+        return self._has_cancelled and self._task.uncancel() == 0 and isinstance(error, asyncio.CancelledError)
 
 
 @types.coroutine
@@ -182,6 +178,8 @@ def _continued(steps: Generator[Any, None, None], awaited: Any) -> Generator[Any
             awaited = steps.throw(thrown)
         except StopIteration:
             return
+        finally:
+            del thrown  # its traceback holds this frame, and that cycle would keep the request in memory
     yield from steps
 
 

@@ -60,7 +60,7 @@ class ClientSpinner(Spinner):
 
 
 class ServerSpinner(Spinner):
-    """For the next message of a lone client. Another's is a failure: several clients may need the core themselves."""
+    """For the next message of a lone client. A second client's message fails the spin, as clients need cores too."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__()
@@ -78,7 +78,7 @@ class ServerSpinner(Spinner):
             self._end(True)
             self._until = inf
         else:
-            self._until = -inf
+            self._until = -inf  # so the next turn ends the spin
 
     def _turn(self) -> None:
         if self._until == inf:

@@ -163,7 +163,7 @@ def _require_admin(session: Session, what: str) -> None:
 
 
 def _listed(ticket: Ticket, now: float) -> tuple[Any, ...]:
-    """A ticket for a client that may not own it: its view, keywords, age and elapsed time."""
+    """A ticket for a client that may not own it: its view, keywords without `data`, age and elapsed time."""
     elapsed = None if ticket.started is None else now - ticket.started
     return view_of(ticket), ticket.data.keywords | {"data": None}, now - ticket.submitted, elapsed
 
