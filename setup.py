@@ -11,6 +11,7 @@ from setuptools import Extension, setup
 # Vectors made of neighbouring counters stall on the single stores that come before them.
 # With GCC's usual budget for inlining, rare features use it up, and every request pays for calls of small functions.
 # GCC clears a record of a ticket's size with an x86 instruction that is slower than a call of the C library.
+# A call of Python's library through a stub costs a cache miss, in a host that does much else between its calls.
 UNIX_FLAGS = [
     "-O3",
     "-fno-math-errno",
@@ -18,6 +19,7 @@ UNIX_FLAGS = [
     "-fno-tree-slp-vectorize",
     "--param=inline-unit-growth=150",
     "-fno-builtin-memset",
+    "-fno-plt",
 ]
 FLAGS = [] if sys.platform == "win32" else UNIX_FLAGS
 LAST_FLAGS = os.environ.get("FOREBAY_CFLAGS", "").split()  # unlike CFLAGS, these can override the ones above

@@ -2,12 +2,14 @@
 
 import asyncio
 import functools
+import gc
 import json
 import socket
+import sys
 import threading
 import time
 import types
-from collections import ChainMap
+from collections import ChainMap, UserDict
 from contextlib import closing
 
 import pytest
@@ -316,6 +318,50 @@ async def test_an_application_may_return_any_awaitable_and_the_keywords_any_mapp
         await Visit(Admission(lambda scope, *_: start(scope), gate, lambda _: ChainMap(given)), "/fails").task
     assert [(permit.state, permit.data) for permit in permits] == [("finished", 7), ("failed", 7)]
     assert (given, use(gate)) == ({"user": "ann", "data": 7}, (0, 0))
+
+
+@in_a_loop
+async def test_keywords_outlive_their_dict_while_they_are_checked(gate):
+    class Units:
+        def __index__(self):
+            given.clear()
+            return 1
+
+    class Data:
+        def __del__(self):
+            died.append(True)
+
+    (echo := Echo()).may_end.set()
+    died, given = [], {"units": Units(), "data": Data(), "user": "".join(["a", "nn"])}
+    await Visit(Admission(echo, gate, lambda scope: given)).task
+    assert (given, died, type(echo.permits[0].data), use(gate)) == ({}, [], Data, (0, 0))
+
+
+@pytest.mark.parametrize("bad", [{"usr": "ann"}, {"user": "ann", "units": -1}])
+@in_a_loop
+async def test_bad_keywords_are_named_and_not_kept(gate, bad):
+    data = object()
+    given, before = {"data": data, **bad}, sys.getrefcount(data)
+    with pytest.raises(InputError, match=f"^{list(bad)[-1]}: "):
+        await Visit(Admission(Echo(), gate, lambda scope: given)).task
+    await asyncio.sleep(0)  # the loop lets go of the failed task
+    gc.collect()
+    assert (sys.getrefcount(data), use(gate)) == (before, (0, 0))
+
+
+@pytest.mark.parametrize("state", [None, {"kept": 1}, UserDict(kept=1)], ids=["none", "dict", "mapping"])
+@pytest.mark.parametrize("kind", [dict, UserDict])
+@in_a_loop
+async def test_a_scope_and_its_state_may_be_any_mapping_and_send_takes_a_keyword(gate, kind, state):
+    async def app(scope, receive, send):
+        await send(message=dict(scope["state"]))
+
+    async def send(message):
+        sent.append(message)
+
+    sent, scope = [], kind({"type": "http"} if state is None else {"type": "http", "state": state.copy()})
+    await Admission(app, gate)(scope, None, send)
+    assert (sent[0].pop("permit").state, sent) == ("finished", [dict(state or {})])
 
 
 def test_a_request_that_a_local_gate_decides_at_once_needs_no_task():

@@ -2,7 +2,7 @@
 
 cimport cython
 
-from base cimport DAY_US, NONE, SECOND_US, i32, i64
+from base cimport DAY_US, NONE, SECOND_US, i32, i64, rarely
 from codes cimport Override
 from engine.lifecycle cimport calls
 from engine.lifecycle.steering cimport set_limit
@@ -39,7 +39,7 @@ cdef class Live(Driver):
     @cython.final
     cdef inline int collect_if_possible(self) except -1:
         # A call that has acted must not raise. What there is no memory for is left to the next.
-        if self.engine.events.size:
+        if rarely(self.engine.events.size):
             try:
                 self.drop_old_events()
                 self.collect_events()

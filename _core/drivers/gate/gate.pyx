@@ -1,6 +1,7 @@
 # The gate's clock, its timers, and the telling of news. `__init__.pxd` has the rules that this file follows.
 
 cimport cython
+from cpython.list cimport PyList_GET_SIZE
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.time cimport PyTime_MonotonicRaw
 
@@ -75,7 +76,7 @@ cdef class Gate:
 
     @cython.final
     cdef inline i64 read_clock(self) except -1:
-        return PyTime_MonotonicRaw() // 1000 if self.clock is None else checked_time("clock", self.clock())
+        return checked_time("clock", self.clock()) if rarely(self.clock is not None) else PyTime_MonotonicRaw() // 1000
 
     @cython.final
     cdef inline i64 now(self) except -1:
@@ -102,7 +103,7 @@ cdef class Gate:
 
     @cython.final
     cdef inline bint needs_earlier_alarm(self) noexcept:
-        return self.next_poll_us() < self.alarm_us and self.clock is None
+        return rarely(self.next_poll_us() < self.alarm_us) and self.clock is None
 
     def _now(self):
         return self.now() / SECOND_US
@@ -156,7 +157,8 @@ cdef class Gate:
     cdef inline bint has_news(self) noexcept:
         # Whether `notify` has anything to do. The caller is in the critical section.
         return (
-            len(self._scheduler.pending) | len(self.due_wakes) | self._scheduler.engine.events.size
+            PyList_GET_SIZE(self._scheduler.pending) | PyList_GET_SIZE(self.due_wakes)
+            | self._scheduler.engine.events.size
             or self._scheduler.has_orphans
             or self.needs_earlier_alarm()
         )

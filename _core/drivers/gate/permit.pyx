@@ -156,16 +156,16 @@ cdef class Permit:
             may_rerun &= self.stage != RELEASED
             if rarely(how >= HOST_FAILED) and (self.gate.closed or not may_rerun):
                 forgo_rerun(scheduler, ticket)
-            if ticket.links is not None:
+            if rarely(ticket.links is not None):
                 self.gate.add_news_of(ticket)
             scheduler.end_at(ticket, now_us, how, amounts)
             self.stage = RELEASED
-            if ticket.links is not None:
+            if rarely(ticket.links is not None):
                 ticket.links.is_released = True
                 if may_rerun and rerun.request is None and ticket.links.rerun is not None:
                     rerun.request, rerun.stage = ticket.links.rerun, UNCLAIMED
             has_news = self.gate.has_news()
-        if may_rerun and rerun.request is not None:
+        if rarely(may_rerun) and rerun.request is not None:
             try:
                 self.gate.notify()
             except MemoryError:
@@ -266,8 +266,9 @@ cdef class Permit:
     def on_stop(self, callback):
         """Has `callback()` called once if the work must stop, or has lost its lease, before it is released."""
         check_callable("callback", callback)
-        wake = partial(_run_stop_callback, self.ticket, callback)
-        self.watch_for_stop(partial(self.gate.queue_callback, wake))
+        cdef StopCallback wake = StopCallback.__new__(StopCallback)
+        wake.ticket, wake.queue, wake.callback = self.ticket, self.gate.queue_callback, callback
+        self.watch_for_stop(wake)
 
     async def stopped(self):
         """Waits until the work must stop or has lost its lease, and returns why. None once it is released."""
@@ -284,6 +285,7 @@ cdef class Permit:
     cdef int watch_for_stop(self, wake) except -1:
         cdef list watchers = []
         cdef Links links
+        cdef bint has_news
         self.gate.now()  # raises in a forked child
         self.gate.follow_monkey_patch()
         with cython.critical_section(self.gate._scheduler):
@@ -291,9 +293,11 @@ cdef class Permit:
             links.is_released = self.stage == RELEASED
             if links.on_stop is None:
                 links.on_stop = watchers
-            self.gate.add_news_of(self.request)
+            if self.request.outcome().state != RUNNING:
+                self.gate.add_news_of(self.request)
             links.on_stop.append(wake)
-        return self.gate.notify()
+            has_news = self.gate.has_news()
+        return self.gate.notify() if has_news else 0
 
     def refusal(self):
         """The error to raise if it was refused, cancelled or lost. Else None."""
@@ -384,9 +388,22 @@ def _run_then_callback(Permit permit not None, callback):
         raise
 
 
-def _run_stop_callback(Ticket ticket not None, callback):
-    if ticket.links is not None and not ticket.links.is_released:
-        callback()
+@cython.final
+@cython.internal
+cdef class StopCallback:
+    # The wake for `on_stop`. The permit may be released before it is woken, or while the callback waits for its turn.
+
+    cdef Ticket ticket
+    cdef object queue
+    cdef object callback
+
+    def __call__(self):
+        if not self.ticket.links.is_released:
+            self.queue(self.run)
+
+    def run(self):
+        if not self.ticket.links.is_released:
+            self.callback()
 
 
 def permits_for(Gate gate not None, list tickets not None):

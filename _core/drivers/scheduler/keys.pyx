@@ -26,7 +26,7 @@ cdef class Keys:
 
     cdef inline i64 code_for(self, text) except -1:
         steps = self.steps.get(text)
-        return likely_code(text) + (self.add(text) if steps is None else <i64>steps)
+        return likely_code(text) + (self.add(text) if rarely(steps is None) else <i64>steps)
 
     cdef i64 add(self, text) except -1:
         cdef i64 steps = 0

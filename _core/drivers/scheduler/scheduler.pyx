@@ -83,7 +83,7 @@ cdef class Scheduler(Live):
         return ticket.index != NONE and calls.is_live(request_at(&self.engine, ticket.index))
 
     cdef inline int reserve_tickets(self, i64 count) except -1:
-        while len(self.live) < self.engine.requests.used + count:
+        while rarely(len(self.live) < self.engine.requests.used + count):
             self.live.append(None)
         return enough_memory(reserve_requests(&self.engine, count))
 
@@ -102,7 +102,7 @@ cdef class Scheduler(Live):
     cdef inline int attach(self, Ticket ticket, i32 index) except -1:
         ticket.index = index
         self.live[index] = ticket
-        if self.ids.first != NULL:
+        if rarely(self.ids.first != NULL):
             add_id(&self.ids, &self.engine, index)
         return 0
 
@@ -110,7 +110,7 @@ cdef class Scheduler(Live):
         # For a ticket whose request has ended, and whose events and nodes are collected. It needs no memory.
         cdef i32 index = ticket.index
         ticket.last, ticket.ended_us = request_at(&self.engine, index).outcome, ended_us
-        if self.ids.first != NULL:
+        if rarely(self.ids.first != NULL):
             remove_id(&self.ids, &self.engine, index)
         if rarely(self.tallies.used):
             count_ending(&self.tallies, &ticket.last, ticket.stop_reason or ticket.last.reason)
@@ -231,7 +231,7 @@ cdef class Scheduler(Live):
             self.keys.forget_unused(e)
             self.put_keys(ticket, compiled, &group_at(e, home).spec, &asked)
         self.attach(ticket, calls.submit(e, home, &asked))
-        if not self.is_live(ticket):
+        if rarely(not self.is_live(ticket)):
             if ticket.links is None:
                 ticket.links, self.spare = self.spare, None
             self.keep_refusal(ticket)
@@ -251,7 +251,7 @@ cdef class Scheduler(Live):
         cdef Ticket again = None
         cdef Settings consumed
         cdef i32 index
-        if how >= HOST_FAILED:
+        if rarely(how >= HOST_FAILED):
             again = self.copy_of(ticket)
         self.tick(now_us, False)
         if not self.is_live(ticket):
@@ -266,14 +266,14 @@ cdef class Scheduler(Live):
             ticket.stop_reason = ticket.outcome().reason
         index = calls.end(&self.engine, ticket.index, how, NULL if used is None else &consumed)
         ticket.ended_by_host = True
-        if index != NONE:
+        if rarely(index != NONE):
             self.attach(again, index)
             ticket.links.rerun, again.links.rerun_of = again, ticket
         self.collect_if_possible()
         if rarely(self.engine.events.size):
             self.strike_events(ticket.index)
         self.detach(ticket, self.engine.now_us)
-        return self.prune() if len(self.pending) > self.prune_at else 0
+        return self.prune() if rarely(len(self.pending) > self.prune_at) else 0
 
     cdef void disown(self, Ticket ticket) noexcept:
         # For a ticket that the host will never end. Cancelling it takes memory, so that may have to wait.

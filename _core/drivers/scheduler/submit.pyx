@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.object cimport PyObject, PyTypeObject
+from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from cpython.type cimport PyType_Modified
 
@@ -43,7 +44,10 @@ cdef int keyword_place(name) except -1:
 
 cdef inline int note(Given* given, name, PyObject* value) except -1:
     cdef int place = likely_place(name)[0]
-    note_at(given, place if PyTuple_GET_ITEM(KEYWORD_NAMES, place) == <PyObject*>name else keyword_place(name), value)
+    if rarely(PyTuple_GET_ITEM(KEYWORD_NAMES, place) != <PyObject*>name):
+        place = keyword_place(name)
+        likely_place(name)[0] = place  # of two names with one entry, the one in use gets it
+    note_at(given, place, value)
     return 0
 
 
@@ -89,11 +93,20 @@ cdef object submit(Scheduler scheduler, PyObject** arguments, Py_ssize_t positio
         return scheduler.submit_ticket(ticket, now_us)
 
 
-cdef Ticket drafted_from(Driver scheduler, Given* given, dict keywords):
-    cdef dict kept = keywords.copy()  # checking one value may run the host's code, which could drop another
-    for name, value in kept.items():
-        note(given, name, <PyObject*>value)
-    return drafted(scheduler, given)
+cdef inline Ticket drafted_from(Driver scheduler, Given* given, dict keywords):
+    # Checking one value may run the host's code, which could drop another from the dict. So each is held meanwhile.
+    cdef PyObject* held[MAX_KEYWORDS]
+    cdef int before = given.count, count = 0, at
+    try:
+        for name, value in keywords.items():
+            note(given, name, <PyObject*>value)
+            if given.count > before + count:
+                Py_XINCREF(<PyObject*>value)
+                held[count], count = <PyObject*>value, count + 1
+        return drafted(scheduler, given)
+    finally:
+        for at in range(count):
+            Py_XDECREF(held[at])
 
 
 def draft(Driver scheduler not None, dict keywords not None, /):

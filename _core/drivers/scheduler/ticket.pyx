@@ -2,7 +2,7 @@
 
 cimport cython
 
-from base cimport NEVER, NONE, SECOND_US, i32, i64, lowest_bit, u8, u64
+from base cimport NEVER, NONE, SECOND_US, i32, i64, lowest_bit, rarely, u8, u64
 from codes cimport OVER_BUDGET, QUEUED, REJECTED, STOPPING, TIMED_OUT, TOO_LARGE
 from engine.routing.classify cimport MAX_TERMS, Search, classify, search_rules
 from engine.inspect.explain cimport why_waiting
@@ -111,7 +111,7 @@ cdef class Ticket:
     cdef inline value_at(self, int position):
         return self.first if position == 0 else self.rest if self.value_count == 2 else (<list>self.rest)[position - 1]
 
-    cdef value_of(self, int place):
+    cdef inline value_of(self, int place):
         cdef u64 earlier = self.given & (((<u64>1) << place) - 1)
         cdef int position = 0
         if not (self.given >> place) & 1U:
@@ -151,12 +151,13 @@ cdef class Ticket:
                 count += add_terms(&terms[count], compiled, place, value)
         return count
 
-    cdef str key_value(self, CompiledPolicy compiled, i32 source):
-        place, tag = compiled.key_sources[source]
+    cdef inline str key_value(self, CompiledPolicy compiled, i32 source):
+        cdef int place
+        place, tag = <tuple>compiled.key_sources[source]
         value = self.value_of(place)
-        if value is not None and tag is not None:
+        if rarely(tag is not None) and value is not None:
             value = (<dict>value).get(tag)
-        return value.casefold() if compiled.ignore_case and value is not None else value
+        return value.casefold() if rarely(compiled.ignore_case) and value is not None else value
 
     cdef Links linked(self):
         if self.links is None:

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Generator, Mapping, MutableMapp
 from inspect import isawaitable
 from typing import Any, Protocol
 
-from forebay import _kernel
+from forebay._kernel import Exchange, Permit, encode
 from forebay.enums import Reason
 from forebay.errors import GateError, InputTypeError, Rejected
 
@@ -55,34 +55,35 @@ class Admission:
         if not callable(keywords):
             raise InputTypeError(f"keywords: expected a function of the scope, got {type(keywords).__name__}")
         self._app, self._admit, self._keywords = app, gate.admit, keywords
-        self._max_buffer = _kernel.encode("units", max_buffer, "max_buffer")
-        self._retry_after = _kernel.encode("units", retry_after, "retry_after")
+        self._max_buffer = encode("units", max_buffer, "max_buffer")
+        self._retry_after = encode("units", retry_after, "retry_after")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         keywords: Any = self._keywords(scope) if scope["type"] == "http" else None
-        if type(keywords) is not dict and isawaitable(keywords):
-            keywords = await keywords
-        if keywords is None:
-            return await self._app(scope, receive, send)
+        if type(keywords) is not dict:
+            keywords = await keywords if isawaitable(keywords) else keywords
+            if keywords is None:
+                return await self._app(scope, receive, send)
 
         try:
-            exchange = _kernel.Exchange(self._admit, keywords, send)
+            exchange = Exchange(self._admit, keywords, send)
         except (Rejected, GateError) as error:
             return await self._answer(send, error)
 
         # Nothing can interrupt a request until its task is first suspended, so only then is it worth watching.
         watch = None
         try:
+            if exchange.pass_through(self._app, scope, receive):
+                return None
+            watch = _Watch(exchange)
             if not exchange.is_admitted:
-                watch = _Watch(exchange)
-                receive = await watch.wait(receive, self._max_buffer)
-            if exchange.begin(self._app, scope, receive):
-                watch = watch or _Watch(exchange)
+                exchange.begin(self._app, scope, await watch.wait(receive, self._max_buffer))
+            if exchange.steps is not None:
                 exchange.permit.on_stop(watch.on_stop)
                 await _continued(exchange.steps, exchange.awaited)
         except BaseException as error:
             is_own_cancellation = watch is not None and watch.close(error)
-            if exchange.is_admitted or isinstance(exchange.permit, _kernel.Permit):  # no other has been submitted
+            if exchange.is_admitted or isinstance(exchange.permit, Permit):  # no other has been submitted
                 exchange.permit.__exit__(type(error), error, error.__traceback__)
             if not exchange.is_admitted and isinstance(error, Rejected | GateError):
                 return await self._answer(send, error)
@@ -91,8 +92,7 @@ class Admission:
             if exchange.is_admitted and not exchange.has_responded:
                 await _refuse(send, 503, exchange.permit.reason, self._retry_after)
         else:
-            if watch is not None:
-                watch.close()
+            watch.close()
             exchange.permit.release()
 
     async def _answer(self, send: Send, error: Rejected | GateError) -> None:
@@ -111,7 +111,7 @@ class _Watch:
     _has_cancelled = False
     _is_over = False  # so the task must not be cancelled any more
 
-    def __init__(self, exchange: _kernel.Exchange) -> None:
+    def __init__(self, exchange: Exchange) -> None:
         task = asyncio.current_task()
         assert task is not None
         self._exchange, self._task = exchange, task
