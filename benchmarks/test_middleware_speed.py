@@ -41,6 +41,11 @@ async def endpoint(request):
     return Response()
 
 
+async def suspending(request):
+    await asyncio.sleep(0)
+    return Response()
+
+
 fast_api = FastAPI()
 
 
@@ -64,13 +69,18 @@ def least_gated(app, gate):
     return gated
 
 
-APPS = {"FastAPI": fast_api, "Starlette": Starlette(routes=[Route("/", endpoint)]), "no framework": bare}
-CASES = ("alone", "with Admission", "only acquire and release")
+APPS = {
+    "FastAPI": fast_api,
+    "Starlette": Starlette(routes=[Route("/", endpoint)]),
+    "no framework": bare,
+    "Starlette, suspended once": Starlette(routes=[Route("/", suspending)]),
+}
+CASES = ("alone", "with Admission", "with Admission and no keywords", "only acquire and release")
 
 
 async def serve(app, *listeners):
     gate = Gate(Policy.from_toml(POLICY))
-    apps = (app, Admission(app, gate, keywords), least_gated(app, gate))
+    apps = (app, Admission(app, gate, keywords), Admission(app, gate), least_gated(app, gate))
     options = {"http": "httptools", "lifespan": "off", "log_level": "warning", "timeout_keep_alive": 600}
     servers = [uvicorn.Server(uvicorn.Config(each, **options)) for each in apps]
     await asyncio.gather(*(server.serve([each]) for server, each in zip(servers, listeners, strict=True)))
