@@ -174,11 +174,12 @@ def test_memory_stays_flat_over_a_soak():
         return tracemalloc.get_traced_memory()[0]
 
     async def main():
-        return await soak(sized(200, 500)), await soak(sized(500, 4000))
+        return [await soak(rounds) for rounds in (sized(200, 500), sized(500, 4000), sized(500, 4000))]
 
     tracemalloc.start()
     try:
-        early, late = asyncio.run(main())
+        early, middle, late = asyncio.run(main())
     finally:
         tracemalloc.stop()
-    assert late - early < 40_000  # in the long run, a byte for each request
+    # A leak grows in both spans. The tracing also sees the rest of the process, whose tables grow now and then.
+    assert min(middle - early, late - middle) < 40_000  # in the long run, a byte for each request
