@@ -13,6 +13,7 @@ from collections import ChainMap, UserDict
 from contextlib import closing
 
 import pytest
+from anyio.to_thread import current_default_thread_limiter
 from server.rig import ADMIN_TOKEN, PATIENCE, TOKEN, ThreadServer, use
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -266,6 +267,27 @@ async def test_a_handler_on_a_thread_keeps_its_grant_until_the_thread_is_done(ga
     await visit.task
     await Visit(app, "/stream", run_timeout=0.05).task
     assert use(gate) == (0, 0)
+
+
+@pytest.mark.parametrize("is_named", [False, True], ids=["by position", "by name"])
+@in_a_loop
+async def test_a_stream_from_a_thread_is_stopped_at_its_next_chunk(gate, is_named):
+    async def app(scope, receive, send):
+        permits.append(scope["state"]["permit"])
+        async with current_default_thread_limiter():  # as a task does that waits for a thread, in some anyio versions
+            await may_end.wait()
+        await (send(message=chunk) if is_named else send(chunk))
+        await asyncio.sleep(0)
+        went_on.append(True)
+
+    permits, went_on, may_end = [], [], asyncio.Event()
+    chunk = {"type": "http.response.body", "more_body": True}
+    visit = Visit(Admission(app, gate, keywords), run_timeout=0.05)
+    await until(lambda: permits and permits[0].state == "stopping")
+    await asyncio.sleep(0.05)
+    may_end.set()
+    await visit.task
+    assert (visit.sent, went_on, use(gate)) == ([chunk], [], (0, 0))
 
 
 @in_a_loop

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.object cimport PyObject, PyObject_Call
 from cpython.ref cimport Py_XDECREF
+from cpython.tuple cimport PyTuple_GET_SIZE
 
 from base cimport rarely
 from codes cimport HOST_FINISHED, QUEUED, RUNNING
@@ -93,9 +94,10 @@ cdef class Exchange:
 
 
 cdef object send_on(Exchange exchange, PyObject** arguments, Py_ssize_t positional, PyObject* names):
-    # The application's `send`.
+    # The application's `send`. The message comes first in `arguments`, whether it is given by position or by name.
+    cdef bint has_message = positional != 0 or names != NULL and PyTuple_GET_SIZE(<object>names) != 0
     exchange.has_responded = True
-    if rarely(exchange.on_chunk is not None) and positional and (<object>arguments[0]).get("more_body"):
+    if rarely(exchange.on_chunk is not None) and has_message and (<object>arguments[0]).get("more_body"):
         exchange.on_chunk()
     return PyObject_Vectorcall(exchange.send_to_client, arguments, positional, names)
 
