@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import multiprocessing
 import os
 import random
 import sys
@@ -9,7 +10,7 @@ import sysconfig
 import threading
 import tracemalloc
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 from gating.helpers import ignore, virtual
@@ -147,7 +148,7 @@ def test_forebay_does_not_turn_the_gil_back_on():
     assert not sys._is_gil_enabled()
 
 
-def test_memory_stays_flat_over_a_soak():
+def memory_over_a_soak():
     gate, clock = virtual("""
         pools.main = { slots = 2, queue_timeout = 5, run_timeout = 60 }
         groups.all = { pool = "main", per = { key = "user", slots = 1 } }
@@ -174,12 +175,17 @@ def test_memory_stays_flat_over_a_soak():
         return tracemalloc.get_traced_memory()[0]
 
     async def main():
-        return [await soak(rounds) for rounds in (sized(200, 500), sized(500, 4000), sized(500, 4000))]
+        return await soak(sized(200, 500)), await soak(sized(500, 4000))
 
     tracemalloc.start()
     try:
-        early, middle, late = asyncio.run(main())
+        return asyncio.run(main())
     finally:
         tracemalloc.stop()
-    # A leak grows in both spans. The tracing also sees the rest of the process, whose tables grow now and then.
-    assert min(middle - early, late - middle) < 40_000  # in the long run, a byte for each request
+
+
+def test_memory_stays_flat_over_a_soak():
+    """In a process of its own, because the tracing would also count the threads and tables of earlier tests."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        early, late = process.submit(memory_over_a_soak).result()
+    assert late - early < 40_000  # in the long run, a byte for each request
