@@ -36,6 +36,7 @@ cdef extern from *:
     #else
     #define forebay_rarely(condition) (condition)
     #endif
+    #define forebay_usually(condition) (!forebay_rarely(!(condition)))
     #ifdef __SANITIZE_ADDRESS__
     #include <stdlib.h>
     #define forebay_check(condition) ((condition) ? (void)0 : abort())
@@ -49,9 +50,11 @@ cdef extern from *:
     int highest_bit "forebay_highest_bit"(u64 bits) noexcept nogil
     int lowest_bit "forebay_lowest_bit"(u64 bits) noexcept nogil
     void prefetch "forebay_prefetch"(const void* address) noexcept nogil
-    # `if rarely(x)` means `if x`. It marks a feature that most policies lack, so that the compiler moves that code out
-    # of the way and inlines the rest.
+    # `if rarely(x)` and `if usually(x)` both mean `if x`. They tell the compiler which way a plain request goes if it
+    # starts at once, so that its code is inlined and has few jumps. In a host that does much else between its calls,
+    # the processor forgets every jump, and pays for each again.
     bint rarely "forebay_rarely"(bint condition) noexcept nogil
+    bint usually "forebay_usually"(bint condition) noexcept nogil
     # An assertion in the sanitizer build. Other builds leave it out.
     void check "forebay_check"(bint condition) noexcept nogil
 

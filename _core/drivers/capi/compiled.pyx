@@ -63,7 +63,7 @@ cdef class Templates:
         template.term_count = draft.gather(&template.asked, terms, compiled, strict)
         template.first_term, template.first_key = self.c.terms.size, self.c.keys.size
         codes = []
-        for at in range(len(compiled.key_sources)):
+        for at in range(len(compiled.key_places)):
             codes.append(self.key_codes.setdefault(draft.key_value(compiled, at), len(self.key_codes)))
         enough_memory(arena_reserve(&self.c.records, 1) and arena_reserve(&self.c.keys, len(codes)))
         enough_memory(arena_reserve(&self.c.terms, template.term_count + 1))

@@ -6,7 +6,7 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport INFINITY, llrint
 from libc.string cimport memcpy
 
-from base cimport NEVER, SECOND_US, UNLIMITED, i64, rarely, u8
+from base cimport NEVER, SECOND_US, UNLIMITED, i64, rarely, u8, usually
 from engine.records cimport settings
 from engine.routing.classify cimport MAX_TEXTS
 
@@ -93,8 +93,8 @@ cdef unexpected(error, name, expected, value):
 
 
 cdef inline str checked_text(name, value):
-    if type(value) is str:
-        return value
+    if usually(type(value) is str):
+        return <str>value
     if isinstance(value, str):
         return str.__str__(value)
     raise unexpected(InputTypeError, name, "text", value)

@@ -27,7 +27,8 @@ cdef class CompiledPolicy:
     cdef list terms   # a dict for each attribute and for roles, then a dict of dicts for tags
     cdef i32[ROLES] given_terms  # the term for any value of each attribute, or NONE
     cdef unsigned int matched    # a bit for each of those keywords that a rule looks at
-    cdef tuple key_sources
+    cdef bytes key_places        # for each source of tenants' keys, the place of its keyword
+    cdef tuple key_tags          # and the tag's name, if that keyword is `tags`
     cdef dict amount_fields
     cdef bint ignore_case
 
@@ -40,10 +41,8 @@ cdef class CompiledPolicy:
         self.given_terms = tuple(layout.rules.given_terms.get(name, NONE) for name in KEYWORD_NAMES[:ROLES])
         for place, known in enumerate(self.terms):
             self.matched |= bool(known or KEYWORD_NAMES[place] in layout.rules.given_terms) << place
-        self.key_sources = tuple(
-            (TAGS, key.removeprefix("tags.")) if key.startswith("tags.") else (KEYWORD_PLACES[key], None)
-            for key in layout.key_sources
-        )
+        self.key_places = bytes(KEYWORD_PLACES[key.partition(".")[0]] for key in layout.key_sources)
+        self.key_tags = tuple(key.partition(".")[2] for key in layout.key_sources)
         self.ignore_case, self.amount_fields = layout.policy.ignore_case, layout.amount_fields
         records = layout.records
         self.c.pools = copied(self, <spec.PoolSpec*>NULL, list(records.pools.values()))

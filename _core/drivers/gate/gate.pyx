@@ -74,16 +74,20 @@ cdef class Gate:
 
     # Time
 
-    @cython.final
-    cdef inline i64 read_clock(self) except -1:
-        return checked_time("clock", self.clock()) if rarely(self.clock is not None) else PyTime_MonotonicRaw() // 1000
+    cdef i64 read_clock(self) except -1:
+        return PyTime_MonotonicRaw() // 1000 if self.clock is None else checked_time("clock", self.clock())
 
     @cython.final
     cdef inline i64 now(self) except -1:
-        # Every call that changes the scheduler begins here, so this is where a forked child is refused.
-        if rarely(self.fork_depth != fork_depth):
+        if rarely(self.fork_depth != fork_depth or self._reads_wall or self.clock is not None):
+            return self.rarer_now()
+        return PyTime_MonotonicRaw() // 1000
+
+    cdef i64 rarer_now(self) except -1:
+        # Every call that changes the scheduler begins with `now`, so this is where a forked child is refused.
+        if self.fork_depth != fork_depth:
             raise GateError("this gate was made before a fork, and its limits hold in the parent only; make a new one")
-        return self.read_both_clocks() if rarely(self._reads_wall) else self.read_clock()
+        return self.read_both_clocks() if self._reads_wall else self.read_clock()
 
     cdef i64 read_both_clocks(self) except -1:
         # Returns the gate's time, and tells the scheduler if the wall clock has been set.

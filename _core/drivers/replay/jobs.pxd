@@ -2,7 +2,7 @@
 
 from libc.math cimport llrint
 
-from base cimport ABSENT, LAST_US, NEVER, NONE, i32, i64, rarely
+from base cimport ABSENT, LAST_US, NEVER, NONE, i32, i64, rarely, usually
 from codes cimport ENDED, HOST_FAILED, HOST_FINISHED, OUT_OF_MEMORY, STARTED, STOP, Reason
 from containers.arena cimport arena_clear, arena_reserve
 from containers.heap cimport heap_first, heap_pull, heap_push, heap_reserve
@@ -25,7 +25,7 @@ from engine.records.state cimport Engine, Event, Request
 cdef inline bint reserve_jobs(Replay* replay, i64 more) noexcept nogil:
     # Makes room for more requests, and for one to spare, since a rerun is made before its first attempt is released.
     cdef Engine* e = replay.engine
-    return not rarely(e.requests.used + more >= replay.jobs.capacity) or (
+    return usually(e.requests.used + more < replay.jobs.capacity) or (
         reserve_requests(e, more + 1)
         and heap_reserve(&replay.stopped, e.requests.capacity)
         and stock_reserve(&replay.branches, replay.has_knees * (e.requests.capacity - replay.branches.used))

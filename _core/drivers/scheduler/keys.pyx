@@ -9,6 +9,9 @@ from engine.records.settings cimport TENANT_KEY, given_or
 from engine.records.access cimport request_at
 from engine.records.state cimport Engine, Tenant
 
+cdef extern from "Python.h":
+    Py_ssize_t PyDict_GET_SIZE(object)
+
 
 cdef inline i64 likely_code(text) except -1:
     # Codes come from hashes, so that a tenant can be fetched from memory while its text is still being looked up.
@@ -38,7 +41,7 @@ cdef class Keys:
     cdef inline int forget_unused(self, const Engine* e) except -1:
         # Once most texts are unused, so that the time for it is spread over the requests that brought them.
         cdef bint was_enabled
-        if rarely(len(self.texts) > 2 * e.tenants.records.used + e.requests.used + 64):
+        if rarely(PyDict_GET_SIZE(self.texts) > 2 * e.tenants.records.used + e.requests.used + 64):
             was_enabled = PyGC_Disable()
             try:
                 self.keep_only(keys_in_use(e))

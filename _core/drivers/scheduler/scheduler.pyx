@@ -4,9 +4,12 @@
 # Whatever may raise MemoryError comes before the engine acts.
 
 cimport cython
+from cpython.list cimport PyList_GET_ITEM, PyList_SET_ITEM
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.math cimport INFINITY, llrint
 
-from base cimport NONE, SECOND_US, UNLIMITED, i32, i64, rarely
+from base cimport NONE, SECOND_US, UNLIMITED, i32, i64, rarely, usually
 from codes cimport (
     ENDED, HOST_CANCELLED, HOST_FAILED, HOST_FINISHED, OUT_OF_MEMORY, OVERLOADED, REJECTED, STOPPING,
     TOO_LARGE, Reason,
@@ -38,6 +41,14 @@ cdef int failure(reason) except -1:
     if checked_text("reason", reason) not in ("out_of_memory", "overloaded"):
         raise unexpected(InputError, "reason", "'out_of_memory', 'overloaded' or None", reason)
     return OVERLOADED if checked_text("reason", reason) == "overloaded" else OUT_OF_MEMORY
+
+
+cdef inline void replace_item(list items, Py_ssize_t at, item) noexcept:
+    # `items[at] = item`, without its checks and jumps.
+    cdef PyObject* old = PyList_GET_ITEM(items, at)
+    Py_INCREF(item)
+    PyList_SET_ITEM(items, at, item)
+    Py_XDECREF(old)
 
 
 cdef list rejoined(list taken, list since):
@@ -94,14 +105,14 @@ cdef class Scheduler(Live):
         cdef i32 level
         for level in range(home.tenants.stop - home.tenants.start):
             text = ticket.key_value(compiled, compiled.c.tenants[home.tenants.start + level].key_source)
-            if self.engine.tenants.records.used > FEW_TENANTS and level == 0 and compiled is self._compiled:
+            if rarely(self.engine.tenants.records.used > FEW_TENANTS) and level == 0 and compiled is self._compiled:
                 prefetch_tenant(&self.engine, &group_at(&self.engine, home.code).account, likely_code(text))
             put(asked, TENANT_KEY + level, self.keys.code_for(text))
         return 0
 
     cdef inline int attach(self, Ticket ticket, i32 index) except -1:
         ticket.index = index
-        self.live[index] = ticket
+        replace_item(self.live, index, ticket)
         if rarely(self.ids.first != NULL):
             add_id(&self.ids, &self.engine, index)
         return 0
@@ -115,12 +126,13 @@ cdef class Scheduler(Live):
         if rarely(self.tallies.used):
             count_ending(&self.tallies, &ticket.last, ticket.stop_reason or ticket.last.reason)
         release(&self.engine, ticket.index)
-        self.live[ticket.index], ticket.index = None, NONE
+        ticket.index = NONE
+        replace_item(self.live, index, None)
         return 0
 
     cdef inline int keep_nodes(self, Ticket ticket) except -1:
         cdef bint was_enabled
-        if request_at(&self.engine, ticket.index).node == NONE:
+        if usually(request_at(&self.engine, ticket.index).node == NONE):
             return 0
         was_enabled = PyGC_Disable()
         try:

@@ -1,12 +1,13 @@
 # `Scheduler.submit`. It reads its keywords straight from the call, so it costs by those given, not by all it takes.
 
 cimport cython
+from cpython.dict cimport PyDict_Next
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from cpython.type cimport PyType_Modified
 
-from base cimport NONE, i64, lowest_bit, rarely, u64
+from base cimport NONE, i64, lowest_bit, rarely, u64, usually
 
 from forebay.errors import InputTypeError, suggest
 
@@ -60,10 +61,12 @@ cdef inline Ticket drafted(Driver scheduler, const Given* given):
         ticket.rest = [None] * (given.count - 1)
     for position in range(given.count):
         place, places = lowest_bit(places), places & (places - 1)
-        value = checked(KEYWORD_NAMES[place], KEYWORD_KINDS[place], <object>given.values[place])
+        value = <object>given.values[place]
+        if rarely(KEYWORD_KINDS[place] != TEXT or type(value) is not str):
+            value = checked(KEYWORD_NAMES[place], KEYWORD_KINDS[place], value)
         if rarely(place == NEEDS):
             scheduler.known_amounts("needs", value)
-        if position == 0:
+        if usually(position == 0):
             ticket.first = value
         elif given.count == 2:
             ticket.rest = value
@@ -96,13 +99,18 @@ cdef object submit(Scheduler scheduler, PyObject** arguments, Py_ssize_t positio
 cdef inline Ticket drafted_from(Driver scheduler, Given* given, dict keywords):
     # Checking one value may run the host's code, which could drop another from the dict. So each is held meanwhile.
     cdef PyObject* held[MAX_KEYWORDS]
+    cdef PyObject* next_name
+    cdef PyObject* next_value
+    cdef Py_ssize_t position = 0
     cdef int before = given.count, count = 0, at
     try:
-        for name, value in keywords.items():
-            note(given, name, <PyObject*>value)
-            if given.count > before + count:
-                Py_XINCREF(<PyObject*>value)
-                held[count], count = <PyObject*>value, count + 1
+        with cython.critical_section(keywords):
+            while PyDict_Next(keywords, &position, &next_name, &next_value):
+                name, value = <object>next_name, <object>next_value
+                note(given, name, next_value)
+                if given.count > before + count:
+                    Py_XINCREF(next_value)
+                    held[count], count = <PyObject*>value, count + 1
         return drafted(scheduler, given)
     finally:
         for at in range(count):

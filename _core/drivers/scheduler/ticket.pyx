@@ -1,8 +1,9 @@
 # A request's handle. While the request is live the ticket reads the engine; when it ends the ticket takes a copy.
 
 cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING
 
-from base cimport NEVER, NONE, SECOND_US, i32, i64, lowest_bit, rarely, u8, u64
+from base cimport NEVER, NONE, SECOND_US, i32, i64, lowest_bit, rarely, u8, u64, usually
 from codes cimport OVER_BUDGET, QUEUED, REJECTED, STOPPING, TIMED_OUT, TOO_LARGE
 from engine.routing.classify cimport MAX_TERMS, Search, classify, search_rules
 from engine.inspect.explain cimport why_waiting
@@ -57,6 +58,13 @@ cdef i64 uncollected_end(const Engine* e, i32 index) noexcept:
     return event_at(e, at - 1).time_us if at else NEVER
 
 
+cdef str rarer_key(value, CompiledPolicy compiled, i32 source):
+    # A tenant's key, from the value of an attribute or from the dict of `tags`.
+    if type(value) is dict:
+        value = (<dict>value).get(compiled.key_tags[source])
+    return value.casefold() if compiled.ignore_case and value is not None else value
+
+
 @cython.final
 @cython.freelist(4096)  # a tick's or a batch's worth. Tickets that come from here set off no garbage collection
 @cython.no_gc_clear
@@ -90,7 +98,7 @@ cdef class Ticket:
 
     cdef inline const Outcome* outcome(self) except NULL:
         self.check_owned()
-        return &self.last if self.index == NONE else &request_at(&self.owner.engine, self.index).outcome
+        return &self.last if rarely(self.index == NONE) else &request_at(&self.owner.engine, self.index).outcome
 
     cdef inline Outcome seen(self) except *:
         # For callers that are not in the owner's critical section.
@@ -109,7 +117,9 @@ cdef class Ticket:
         return self.outcome().reason
 
     cdef inline value_at(self, int position):
-        return self.first if position == 0 else self.rest if self.value_count == 2 else (<list>self.rest)[position - 1]
+        if usually(position == 0):
+            return self.first
+        return self.rest if self.value_count == 2 else (<list>self.rest)[position - 1]
 
     cdef inline value_of(self, int place):
         cdef u64 earlier = self.given & (((<u64>1) << place) - 1)
@@ -152,12 +162,11 @@ cdef class Ticket:
         return count
 
     cdef inline str key_value(self, CompiledPolicy compiled, i32 source):
-        cdef int place
-        place, tag = <tuple>compiled.key_sources[source]
+        cdef int place = PyBytes_AS_STRING(compiled.key_places)[source]
         value = self.value_of(place)
-        if rarely(tag is not None) and value is not None:
-            value = (<dict>value).get(tag)
-        return value.casefold() if rarely(compiled.ignore_case) and value is not None else value
+        if rarely(place == TAGS or compiled.ignore_case):
+            return rarer_key(value, compiled, source)
+        return <str>value
 
     cdef Links linked(self):
         if self.links is None:

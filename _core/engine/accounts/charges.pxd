@@ -37,7 +37,7 @@ cdef inline void charge_with_reserves(
 cdef inline void charge(Account* account, i64 units, i64 topped_up, i64 running, Path path) noexcept nogil:
     # Adds to the use of an account and of all above it. `topped_up` is the part of `units` that is a top-up.
     cdef int _
-    if rarely(topped_up != 0) or not is_flat(path) and account.has_reserves:
+    if rarely(topped_up != 0) or not is_flat(path) and rarely(account.has_reserves):
         charge_with_reserves(account, units, topped_up, running, Room(0, 0))
         return
     for _ in range(path_length(account, path)):

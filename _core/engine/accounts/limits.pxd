@@ -133,12 +133,12 @@ cdef inline Reason account_stops(const Account* account, const Request* request,
     # The limit of one account that stops a waiter, or NO_REASON.
     if not account.is_limited:
         return NO_REASON
-    if not has_room(&account.limit, &account.use, total_need(request) if has_places(path) else request.need):
+    if rarely(not has_room(&account.limit, &account.use, total_need(request) if has_places(path) else request.need)):
         return limit_passed(account, &account.limit)
     if is_any(path) and account.pool.spec.resources or not is_flat(path) and rarely(account.pool.running_without_node):
         return rarer_limit_stops(account, request, path)
-    if not is_flat(path) and account.kept.units | account.kept.slots and needs_what_is_kept(account, request):
-        return RESERVED
+    if not is_flat(path) and rarely(account.kept.units | account.kept.slots != 0):
+        return RESERVED if needs_what_is_kept(account, request) else NO_REASON
     return NO_REASON
 
 

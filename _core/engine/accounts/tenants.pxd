@@ -179,7 +179,7 @@ cdef inline void leave_tenants(Engine* e, Request* request, Path path) noexcept 
     while account.kind == TENANT:
         tenant, account = <Tenant*>account, account.parent
         tenant.requests -= 1
-        if has_meters(path) and tenant.account.is_metered and tenant.requests == 0 and e.reloads % 2 == 0:
+        if has_meters(path) and rarely(tenant.account.is_metered) and tenant.requests == 0 and e.reloads % 2 == 0:
             tenant.account.fair.last_run_us, tenant.account.fair.was_at_limit = NONE, False
         if rarely(e.tenants.records.used > FEW_TENANTS) and may_forget(e, tenant):
             forget_tenant(e, tenant)

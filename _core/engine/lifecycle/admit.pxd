@@ -1,6 +1,6 @@
 # Starting the waiters that can start.
 
-from base cimport NONE, i32, rarely
+from base cimport NONE, i32, rarely, usually
 from codes cimport BY_SPILL, POOL_BUSY
 from containers.tree cimport first_item, is_linked
 from engine.accounts.meters cimport has_spent
@@ -59,7 +59,7 @@ cdef inline void start_waiters(Engine* e, Pool* pool, Path path) noexcept nogil:
         if rarely(not make_room(e)):
             resume_later(e, pool)
             return
-        if not rarely(choice.request == NONE):
+        if usually(choice.request != NONE):
             start_waiter(e, choice, path)
         elif not spill(e, pool):
             scale_out(e, pool)
@@ -166,5 +166,5 @@ cdef inline void attend_to(Engine* e, Pool* pool) noexcept nogil:
 
 cdef inline void admit(Engine* e, Pool* pool) noexcept nogil:
     # Starts every waiter that can start. It must follow each change to a pool's requests or limits.
-    if needs_attention(pool):
+    if rarely(needs_attention(pool)):
         attend_to(e, pool)

@@ -1,6 +1,6 @@
 # What a driver asks of the engine. It has moved the clock and made room before, and reads the events afterwards.
 
-from base cimport NEVER, NONE, add_capped, i32, i64, rarely, times_capped
+from base cimport NEVER, NONE, add_capped, i32, i64, rarely, times_capped, usually
 from codes cimport (
     BY_REQUEUE, BY_RERUN, CANCELLED, DRAINED, ENDED, FAILED, FINISHED, HOST_CANCELLED, HOST_FINISHED, NO_REASON,
     OUT_OF_MEMORY, OVERLOADED, PREEMPTED, QUEUED, RUNNING, STOPPED, STOPPING, Override, Reason,
@@ -114,7 +114,7 @@ cdef inline i32 end(Engine* e, i32 index, Reason how, const Settings* used) noex
         free_grant(e, index, NULL, False, PLACED)
     else:
         free_grant(e, index, used, how == OVERLOADED, ANY)
-    if how == HOST_FINISHED:
+    if usually(how == HOST_FINISHED):
         request.outcome.state, request.outcome.reason = FINISHED, how
         if rarely(pool.spec.counts_finished):
             spend_finished(e, request)

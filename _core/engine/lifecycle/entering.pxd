@@ -30,7 +30,7 @@ from engine.queues.waiters cimport is_empty
 from engine.records.access cimport emit, entry_of, home_of, next_on_way, pool_of, request_at, set_timer
 from engine.records.paths cimport (
     ANY, FLAT, FLAT_PATH, METERED, METERED_PATH, PLACED, PLACED_PATH, Path, has_meters, has_places, is_any, is_flat,
-    is_metered, rarely_if_flat,
+    is_metered, rarely_if_simple,
 )
 from engine.records.policy cimport setting
 from engine.records.settings cimport FALLBACK, PREEMPT_AFTER, QUEUE_TIMEOUT, Settings, copy_given, has
@@ -72,7 +72,7 @@ cdef inline bint start_at_once(Engine* e, i32 index, const Pool* pool, Path path
         return False
     if what_stops(request, path) or is_metered(request, path) and rate_stops(e, request):
         return False
-    if not is_flat(path) and (pool.account.use.queued or is_metered(request, path) and e.metered_waiters):
+    if not is_flat(path) and rarely(pool.account.use.queued or is_metered(request, path) and e.metered_waiters):
         if has_waiters_on_way(e, request):
             return False
     if has_places(path) and request.node != NONE:
@@ -140,7 +140,7 @@ cdef inline Reason join_queue(Engine* e, i32 index, Pool* pool, const Settings* 
     count_waiter(e, request, 1, path)
     if not is_flat(path):
         note_busy_tenants(request)
-    if rarely_if_flat(timeout_us != NEVER, path):
+    if rarely_if_simple(timeout_us != NEVER, path):
         set_timer(e, index, add_capped(e.now_us, timeout_us))
     if is_any(path) and rarely(may_ripen(request)) and timeout_us:
         await_ripening(e, index, add_capped(e.now_us, timeout_us))
@@ -157,7 +157,7 @@ cdef inline Reason enter_pool(Engine* e, i32 index, Pool* pool, const Settings* 
     cdef Reason refusal = NO_REASON
     if rarely(not resolve_in_pool(e, index, pool, asked, path)):
         return TOO_LARGE
-    if rarely_if_flat(pool.is_watched, path):
+    if rarely_if_simple(pool.is_watched, path):
         if budget_refuses(e, request, asked):
             return OVER_BUDGET
         if pool.is_open and pool.phase == DOWN:
@@ -168,9 +168,9 @@ cdef inline Reason enter_pool(Engine* e, i32 index, Pool* pool, const Settings* 
             note_demand(request.account.adapting)
     if pool.spec.order == FAIR:
         begin_waiting(e, request.account)
-    if not start_at_once(e, index, pool, path):
+    if rarely(not start_at_once(e, index, pool, path)):
         refusal = join_queue(e, index, pool, asked, path)
-    elif rarely_if_flat(pool.is_watched, path) or is_any(path) and pool.account.use.queued and pool.has_rosters:
+    elif rarely_if_simple(pool.is_watched, path) or is_any(path) and pool.account.use.queued and pool.has_rosters:
         admit(e, pool)
     if rarely(refusal):
         leave_account(e, request, ANY)

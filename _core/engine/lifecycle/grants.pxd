@@ -19,7 +19,7 @@ from engine.queues.offers cimport offer_after_charge, offer_for, offer_upward
 from engine.queues.order cimport Choice
 from engine.queues.rosters cimport disenrol, enrol
 from engine.records.access cimport emit, extra_for, list_remove, request_at, set_timer
-from engine.records.paths cimport ANY, Path, has_extra, has_places, is_any, is_flat, is_metered, rarely_if_flat
+from engine.records.paths cimport ANY, Path, has_places, is_any, is_flat, is_metered, rarely_if_simple
 from engine.records.policy cimport BY_UNITS_HELD, Span
 from engine.records.settings cimport Settings
 from engine.records.state cimport EVERY_NODE, IN_QUEUE, TOPS_UP, Engine, Extra, NodeGrant, Pool, Request
@@ -140,7 +140,7 @@ cdef inline void start(Engine* e, i32 index, i32 node, bint may_top_up, Path pat
     count_running(e, index, path)
     if rarely(request.flags & TOPS_UP) and may_top_up:
         top_up(e, request)
-    if not is_flat(path) and request.account.has_reserves | request.account.pool.spec.lends:
+    if not is_flat(path) and rarely(request.account.has_reserves | request.account.pool.spec.lends):
         request.outcome.borrowed = is_beyond_reserve(request)
     if request.account.pool.spec.order == FAIR:
         take_turns(e, request.account)
@@ -148,10 +148,10 @@ cdef inline void start(Engine* e, i32 index, i32 node, bint may_top_up, Path pat
         start_meters(e, request)
     if is_any(path) and rarely(request.account.pool.has_rosters):
         enrol(e, index)
-    if has_extra(request, path):
+    if rarely(request.extra != NULL):
         request.extra.policy_at_start = e.policy.number
         first_us = min(first_us, request.extra.lease_us, request.extra.slow_at_us)
-    if rarely_if_flat(first_us != NEVER, path):
+    if rarely_if_simple(first_us != NEVER, path):
         time_run(e, index)
     else:
         set_timer(e, index, NEVER)

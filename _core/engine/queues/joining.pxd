@@ -13,7 +13,7 @@ from engine.queues.offers cimport offer_upward
 from engine.queues.rosters cimport offer_victims
 from engine.queues.waiters cimport add_waiter, is_for, queue_for, queue_of, rank_of, remove_waiter
 from engine.records.access cimport entry_of, is_guest, named_needs, next_on_way, node_at, request_at, seniority
-from engine.records.paths cimport ANY, Path, has_extra
+from engine.records.paths cimport ANY, Path
 from engine.records.policy cimport has_nodes
 from engine.records.state cimport (
     ANY_NODE, ANY_REPLICA, EVERY_NODE, GROUP_ACCOUNT, IN_QUEUE, IS_METERED, POOL_ACCOUNT, WITHIN_RESERVE, Account,
@@ -152,7 +152,7 @@ cdef inline bint link_waiter(Engine* e, i32 index, Path path) noexcept nogil:
     queue.members += 1
     may_be_head = add_waiter(e, queue, index, path)
     request.flags |= IN_QUEUE
-    if has_extra(request, path):
+    if rarely(request.extra != NULL):
         link_extra(e, index)
         return True
     return may_be_head
@@ -183,7 +183,7 @@ cdef inline void unlink_waiter(Engine* e, i32 index, Path path) noexcept nogil:
     cdef Request* request = request_at(e, index)
     cdef Queue* queue = queue_of(request, path)
     request.flags &= ~IN_QUEUE
-    if has_extra(request, path):
+    if rarely(request.extra != NULL):
         unlink_extra(e, request)
         if request.extra.is_preempting:
             stop_preempting(request)

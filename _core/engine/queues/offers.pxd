@@ -7,7 +7,7 @@
 #
 # Callers that have a request use `offer_for` when it joins or leaves a queue, and `offer_after_charge` for its grant.
 
-from base cimport NONE, UNLIMITED, i32, i64
+from base cimport NONE, UNLIMITED, i32, i64, rarely
 from codes cimport FAIR
 from containers.ring cimport Link
 from containers.tree cimport Rank, is_linked, outranks, tree_remove, tree_set
@@ -20,7 +20,7 @@ from engine.queues.holds cimport (
 )
 from engine.queues.waiters cimport head_of, is_empty
 from engine.records.access cimport primary_of, request_at
-from engine.records.paths cimport ANY, Path, has_meters, is_any, is_flat, is_metered, rarely_if_flat
+from engine.records.paths cimport ANY, Path, has_meters, is_any, is_flat, is_metered, rarely_if_simple
 from engine.records.policy cimport BY_UNITS_HELD, Limits, PoolSpec, has_nodes
 from engine.records.state cimport (
     EVERY_NODE, GROUP_ACCOUNT, IS_METERED, OWED, POOL_ACCOUNT, TENANT, Account, Engine, Pool, Queue, Request,
@@ -94,7 +94,7 @@ cdef inline bint offer_alone(Engine* e, Queue* queue, Path path) noexcept nogil:
     offer_head(e, queue, head, &rank, path)
     if not is_flat(path) and queue.account.kind != GROUP_ACCOUNT:
         return False
-    if rarely_if_flat(is_linked(&queue.reserve_offer) or may_be_within_reserve(e, queue, head, path), path):
+    if rarely_if_simple(is_linked(&queue.reserve_offer) or may_be_within_reserve(e, queue, head, path), path):
         offer_within_reserve(e, queue, True)
         return is_linked(&queue.reserve_offer)
     return False
@@ -220,7 +220,7 @@ cdef inline void offer_after_charge(Engine* e, const Request* request, Path path
     cdef Account* account = request.account
     if is_any(path) and request.flags & IS_METERED and e.metered_waiters:
         offer_for(e, request, path)
-    elif (account.offers_follow_use or is_metered(request, path)) and account.pool.account.use.queued:
+    elif rarely((account.offers_follow_use or is_metered(request, path)) and account.pool.account.use.queued):
         while not is_flat(path) and not account.use.queued:
             account = account.parent
         if is_flat(path) or account.kind != POOL_ACCOUNT or account.buckets != NULL:  # `pick` tests the pool's use

@@ -9,7 +9,7 @@ from engine.queues.holds cimport Aside, clear_aside, passes_and_sets_aside
 from engine.queues.overtaking cimport first_that_fits, first_to_backfill
 from engine.queues.waiters cimport is_earlier
 from engine.records.access cimport request_at
-from engine.records.paths cimport ANY, Path, has_places, is_any, rarely_if_flat
+from engine.records.paths cimport ANY, Path, has_places, is_any, rarely_if_simple
 from engine.records.policy cimport has_nodes
 from engine.records.state cimport Account, Engine, Pool, Request
 from engine.routing.nodes cimport choose_node, hold_wanted, wants_any
@@ -50,7 +50,7 @@ cdef inline Choice pick_strictly(const Engine* e, const Pool* pool, Path path) n
         head = first_beside_the_rest(e, pool)
         if head != NONE:
             return Choice(head, NONE, False)
-    head = first_within_reserve(e, pool, path) if rarely_if_flat(pool.within_reserve.first != NULL, path) else NONE
+    head = first_within_reserve(e, pool, path) if rarely_if_simple(pool.within_reserve.first != NULL, path) else NONE
     return Choice(head, NONE, False)
 
 

@@ -159,7 +159,7 @@ cdef inline void emit(Engine* e, EventKind kind, i32 request, i32 pool) noexcept
 
 cdef inline void set_timer(Engine* e, i32 index, i64 time_us) noexcept nogil:
     # A request has one timer. NEVER clears it.
-    if e.request_timers.size or time_us != NEVER:
+    if rarely(e.request_timers.size or time_us != NEVER):
         agenda_set(&e.request_timers, index, time_us, request_at(e, index).outcome.id)
 
 

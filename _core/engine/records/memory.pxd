@@ -4,7 +4,7 @@
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from libc.string cimport memset
 
-from base cimport NEVER, NONE, highest_bit, i64, rarely, u64
+from base cimport NEVER, NONE, highest_bit, i64, rarely, u64, usually
 from containers.agenda cimport agenda_destroy, agenda_init, agenda_reserve
 from containers.arena cimport arena_destroy, arena_init, arena_reserve
 from containers.ring cimport Link, ring_init
@@ -97,7 +97,7 @@ cdef inline bint reserve_steps(Engine* e) noexcept nogil:
 cdef inline bint make_room(Engine* e) noexcept nogil:
     # Comes before each step. False if there is no memory for it.
     e.steps_left -= 1
-    return not rarely(e.steps_left <= 0) or reserve_steps(e)
+    return usually(e.steps_left > 0) or reserve_steps(e)
 
 
 cdef inline bint reserve_requests(Engine* e, i64 more) noexcept nogil:

@@ -64,9 +64,9 @@ cdef inline bint is_any(Path _path) noexcept nogil:
     return Path is Any
 
 
-cdef inline bint rarely_if_flat(bint condition, Path path) noexcept nogil:
-    # For reserves, timeouts and pools that come and go, which are rare in the simplest pools and usual in the others.
-    return rarely(condition) if is_flat(path) else condition
+cdef inline bint rarely_if_simple(bint condition, Path path) noexcept nogil:
+    # For reserves, timeouts and pools that come and go: rare in FLAT and METERED pools, and usual in the others.
+    return condition if has_places(path) else rarely(condition)
 
 
 cdef inline int path_length(const Account* account, Path path) noexcept nogil:
@@ -74,10 +74,5 @@ cdef inline int path_length(const Account* account, Path path) noexcept nogil:
     return 2 if is_flat(path) else account.depth
 
 
-cdef inline bint has_extra(const Request* request, Path path) noexcept nogil:
-    # Side records are rare, except in pools that may have meters.
-    return request.extra != NULL if has_meters(path) else rarely(request.extra != NULL)
-
-
 cdef inline bint is_metered(const Request* request, Path path) noexcept nogil:
-    return has_meters(path) and request.flags & IS_METERED != 0
+    return has_meters(path) and rarely(request.flags & IS_METERED != 0)

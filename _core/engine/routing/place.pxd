@@ -1,7 +1,7 @@
 # Which pool a new request goes to. `send_to`, `divert` and `offload` are tried in turn, and the first that names an
 # open pool wins. Otherwise the request stays at home.
 
-from base cimport NONE, i32, i64, rarely
+from base cimport NONE, i32, i64, rarely, usually
 from codes cimport BY_DIVERT, BY_GROUP, BY_HOME, BY_OFFLOAD, BY_REQUEST, BY_RULE, Route
 from engine.accounts.meters cimport has_spent
 from engine.records.access cimport group_at, home_of, node_at, offload_at, pool_at
@@ -22,7 +22,7 @@ cdef enum:
 cdef inline Group* group_in(const Engine* e, const Request* request, const Pool* pool) noexcept nogil:
     # The group that a request counts in: its home or, as a guest, the pool's own group.
     cdef Group* home = home_of(e, request)
-    return home if home.spec.pool == pool.spec.code else group_at(e, pool.spec.group)
+    return home if usually(home.spec.pool == pool.spec.code) else group_at(e, pool.spec.group)
 
 
 cdef inline bint is_spent_for(

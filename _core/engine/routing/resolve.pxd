@@ -200,7 +200,7 @@ cdef inline bint resolve_in_pool(Engine* e, i32 index, Pool* pool, const Setting
         keeps_settings |= request.node == EVERY_NODE or request.node < 0 and has(asked, NODE)
     if is_any(path) and pool.spec.resources:
         keeps_settings |= resources_needed(e, pool, asked) != 0
-    if has_meters(path) and e.policy.uses.has_meters and is_metered_in(e, request):
+    if has_meters(path) and rarely(e.policy.uses.has_meters) and is_metered_in(e, request):
         request.flags |= IS_METERED
         if is_any(path) or keeps_settings:
             keep_settings(e, index, asked)

@@ -1,6 +1,6 @@
 # How many units a request needs. docs/decisions.md has the steps.
 
-from base cimport NONE, UNLIMITED, add_capped, i64, rarely, times_capped
+from base cimport NONE, UNLIMITED, add_capped, i64, rarely, times_capped, usually
 from engine.records.policy cimport GroupSpec, Policy, PoolSpec, setting
 from engine.records.settings cimport (
     COST, GRANT_FACTOR, MAX_GRANT, MIN_GRANT, SIZE_BY_COST, UNITS, Settings, given_or, has,
@@ -39,7 +39,7 @@ cdef inline i64 max_grant_of(const Request* request) noexcept nogil:
 
 cdef inline i64 rounded(const PoolSpec* pool, i64 units, i64 least, i64 most) noexcept nogil:
     # Rounds `units` to the pool's increment. It is from `least` to `most`, and stays so if it can.
-    cdef i64 step = pool.increment, down = units if step == 1 else units - units % step
+    cdef i64 step = pool.increment, down = units if usually(step == 1) else units - units % step
     if most < step:
         return most
     if down == 0:
