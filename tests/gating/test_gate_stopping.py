@@ -3,11 +3,12 @@
 import asyncio
 import inspect
 import pickle
+import weakref
 
 import pytest
 from gating.helpers import PATIENCE, as_task, on_thread, use, virtual
 
-from forebay import Rejected
+from forebay import Gate, Policy, Rejected
 
 
 @pytest.mark.parametrize("handle", [lambda permit: permit, lambda permit: permit.ticket, lambda permit: permit.id])
@@ -34,6 +35,22 @@ def test_a_stopped_waiter_is_refused_and_lets_the_next_one_start():
             small.result(PATIENCE).release()
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_release_lets_go_of_the_callbacks_for_a_stop_and_is_recorded(is_recorded):
+    ended = []
+    gate = Gate(Policy.from_toml("pools.main.slots = 1"), on_end=ended.append if is_recorded else None)
+
+    def callback():
+        ended.append("told")
+
+    with gate.acquire() as permit:
+        permit.on_stop(callback)
+        alive = weakref.ref(callback)
+        del callback
+        assert alive() is not None
+    assert (alive(), [request.id for request in ended]) == (None, [permit.id] * is_recorded)
 
 
 class Halt(BaseException):

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import gc
+import itertools
 import json
 import socket
 import sys
@@ -10,7 +11,7 @@ import threading
 import time
 import types
 from collections import ChainMap, UserDict
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from anyio.to_thread import current_default_thread_limiter
@@ -340,6 +341,57 @@ async def test_an_application_may_return_any_awaitable_and_the_keywords_any_mapp
         await Visit(Admission(lambda scope, *_: start(scope), gate, lambda _: ChainMap(given)), "/fails").task
     assert [(permit.state, permit.data) for permit in permits] == [("finished", 7), ("failed", 7)]
     assert (given, use(gate)) == ({"user": "ann", "data": 7}, (0, 0))
+
+
+@pytest.mark.parametrize("turns", [0, 2])
+@in_a_loop
+async def test_a_request_that_is_dropped_in_mid_run_cleans_up_and_then_frees_its_grant(gate, turns):
+    async def app(scope, receive, send):
+        try:
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            await Parked()
+        finally:
+            held.append(use(gate))
+
+    class Parked:
+        def __await__(self):
+            yield self
+
+    @types.coroutine
+    def run_until_parked(steps):
+        while not isinstance(awaited := steps.send(None), Parked):
+            yield awaited
+
+    held = []
+    await run_until_parked(Admission(app, gate)({"type": "http"}, asyncio.Event().wait, None))
+    gc.collect()
+    assert (held, use(gate)) == ([(1, 0)], (0, 0))
+
+
+@in_a_loop
+async def test_an_application_that_is_a_bare_iterator_can_be_stopped(gate):
+    class Endless:
+        def __await__(self):
+            return itertools.repeat(None)
+
+    visit = Visit(Admission(lambda *_: Endless(), gate, keywords), run_timeout=0.01)
+    assert (await visit.answer(), use(gate)) == (refusal(503, "run_timeout"), (0, 0))
+
+
+@in_a_loop
+async def test_an_application_may_outlast_its_stop_and_answer_for_itself(gate):
+    async def app(scope, receive, send):
+        permits.append(scope["state"]["permit"])
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        for _ in range(2):
+            await asyncio.sleep(0.001)
+        await PlainTextResponse("partial")(scope, receive, send)
+
+    permits = []
+    assert await Visit(Admission(app, gate, keywords), run_timeout=0.01).answer() == (200, None, b"partial")
+    assert (permits[0].state, use(gate)) == ("finished", (0, 0))
 
 
 @in_a_loop

@@ -5,7 +5,7 @@
 #   permit.pyx    `Permit.submit` hands the request to the scheduler, and `Permit.end` ends it.
 #   gate.pyx      `Gate.notify` tells waiters and callbacks what has happened. `Gate.poll` fires the timers.
 #   loops.pyx     wakes asyncio and trio tasks, and takes grants back from event loops that no longer run.
-#   exchange.pyx  `Exchange` submits an HTTP request for the ASGI middleware, and starts its application.
+#   exchange.pyx  `pass_through` submits an HTTP request for the ASGI middleware, and runs its application.
 # The rarer calls and the timer thread are in Python, in forebay/gating/.
 #
 # Theory of operation

@@ -36,7 +36,9 @@ cdef object try_acquire(Gate gate, PyObject** arguments, Py_ssize_t positional, 
     note(&given, "queue_timeout", <PyObject*>no_time)  # noted first, so it overrides the caller's
     note_all(&given, arguments, positional, names)
     permit = permit_for(gate, drafted(gate._scheduler, &given))
-    return permit if permit.submit() == RUNNING else permit.end(HOST_CANCELLED, False)
+    if permit.submit() == RUNNING:
+        return permit
+    permit.end(HOST_CANCELLED, None, None)
 
 
 add_method(Gate, <void*>admit_request, b"admit", "", "A permit to use in `with` or `async with`, which submit it.")

@@ -3,10 +3,13 @@
 cimport cython
 from cpython.object cimport PyObject, PyObject_Call
 from cpython.ref cimport Py_XDECREF
-from cpython.tuple cimport PyTuple_GET_SIZE
 
-from base cimport rarely
+from base cimport rarely, usually
 from codes cimport HOST_FINISHED, QUEUED, RUNNING
+
+from inspect import isawaitable
+
+from forebay.errors import GateError, Rejected
 
 cdef extern from "Python.h":
     enum:
@@ -17,7 +20,6 @@ cdef extern from "Python.h":
     object PyCFunction_New(PyMethodDef* method, object owner)
     object PyObject_Vectorcall(object function, PyObject** arguments, size_t positional, PyObject* names)
     bint PyCoro_CheckExact(object)
-    bint PyGen_CheckExact(object)
     int PyIter_Send(object steps, object value, PyObject** result) except -1
 
 
@@ -27,7 +29,7 @@ cdef inline object permit_from(admit, keywords):
     cdef Gate gate
     if rarely(type(keywords) is not dict):
         keywords = {**keywords}
-    if rarely(not PyCFunction_CheckExact(admit) or PyCFunction_GET_FUNCTION(admit) != <void*>admit_request):
+    if rarely(not PyCFunction_CheckExact(admit)) or rarely(PyCFunction_GET_FUNCTION(admit) != <void*>admit_request):
         return PyObject_Call(admit, (), keywords)
     gate = <Gate>PyCFunction_GET_SELF(admit)
     given.places = given.count = 0
@@ -35,7 +37,7 @@ cdef inline object permit_from(admit, keywords):
 
 
 cdef inline int share_permit(scope, permit) except -1:
-    state = (<dict>scope).get("state") if type(scope) is dict else None
+    state = (<dict>scope).get("state") if usually(type(scope) is dict) else None
     if rarely(type(state) is not dict):
         scope.setdefault("state", {})["permit"] = permit
     else:
@@ -43,62 +45,124 @@ cdef inline int share_permit(scope, permit) except -1:
     return 0
 
 
+async def _as_coroutine(awaitable):
+    await awaitable
+
+
 @cython.final
 @cython.binding(False)  # so its methods are plain C functions, which Python calls fastest
 @cython.freelist(8)
 cdef class Exchange:
-    """One HTTP request. If `admit` is a local gate's, making this submits the request, and may raise its refusal."""
+    """One HTTP request. Once its application `is_suspended`, awaiting the exchange runs the rest."""
 
     cdef public object permit
     cdef public bint is_admitted  # if not, the caller awaits `permit.__aenter__()`, and then sets this
     cdef readonly bint has_responded
-    cdef public object on_chunk   # called before each chunk of the response but the last, or None
-    cdef readonly object steps    # the application's coroutine, once it is suspended
-    cdef readonly object awaited  # what that has yielded for its task to wait on
     cdef object send_to_client
 
-    def __cinit__(self, admit, keywords, send, /):
-        cdef int state
-        self.send_to_client, self.permit = send, permit_from(admit, keywords)
-        if type(self.permit) is Permit:
-            state = (<Permit>self.permit).submit()
-            if rarely(state != RUNNING and state != QUEUED):
-                (<Permit>self.permit).admitted()
-            self.is_admitted = state != QUEUED
+    cdef readonly bint is_suspended
+    cdef object steps        # the application's coroutine
+    cdef object first_yield  # what that yielded when it was first suspended
+    cdef bint is_awaited     # so its task has been given `first_yield`
 
-    cdef inline bint start(self, app, scope, receive) except -1:
+    cdef public object task            # the one that serves the request
+    cdef public object reader          # the task that reads the body ahead, or None
+    cdef public bint cancels_at_chunk  # before the next chunk of the response, unless that is the last
+    cdef bint has_cancelled
+    cdef readonly bint is_over
+
+    cpdef int begin(self, app, scope, receive) except -1:
+        """Runs the application to its end, or until it is first suspended."""
         cdef PyObject* result
-        cdef bint is_suspended
         share_permit(scope, self.permit)
         steps = app(scope, receive, PyCFunction_New(&SEND, self))
-        if rarely(not PyCoro_CheckExact(steps)) and not PyGen_CheckExact(steps):
-            if not hasattr(steps, "__await__"):
+        if rarely(not PyCoro_CheckExact(steps)):
+            if not isawaitable(steps):
                 raise unexpected(TypeError, "the application's result", "an awaitable", steps)
-            steps = steps.__await__()
-        is_suspended = PyIter_Send(steps, None, &result) == PYGEN_NEXT
-        if is_suspended:
-            self.steps, self.awaited = steps, <object>result
+            steps = _as_coroutine(steps)
+        if rarely(PyIter_Send(steps, None, &result) == PYGEN_NEXT):
+            self.is_suspended, self.steps, self.first_yield = True, steps, <object>result
         Py_XDECREF(result)
-        return is_suspended
+        return 0
 
-    def begin(self, app, scope, receive, /):
-        """Runs the application to its end, or until it is first suspended, which sets `steps`."""
-        self.start(app, scope, receive)
+    def __await__(self):
+        return self
 
-    def pass_through(self, app, scope, receive, /):
-        """Begins a request that was admitted at once. If that ends it, releases its permit and returns True."""
-        if rarely(not self.is_admitted or type(self.permit) is not Permit) or self.start(app, scope, receive):
-            return False
-        (<Permit>self.permit).end(HOST_FINISHED, False)
-        return True
+    def __next__(self):
+        cdef PyObject* result
+        if self.is_awaited:
+            self.is_suspended = PyIter_Send(self.steps, None, &result) == PYGEN_NEXT
+            yielded = <object>result
+            Py_XDECREF(result)
+        else:
+            yielded, self.first_yield, self.is_awaited = self.first_yield, None, True
+        if not self.is_suspended:
+            raise StopIteration
+        return yielded
+
+    def throw(self, *error):
+        return self.steps.throw(*error)
+
+    def close(self):
+        self.steps.close()
+
+    def cancel(self):
+        """Cancels its task, at most once, and only while the request lasts."""
+        if not self.is_over and not self.has_cancelled:
+            self.has_cancelled = True
+            self.task.cancel()
+
+    def end(self, error, /):
+        """Ends the permit, as failed if there is an `error`. Returns whether `cancel` alone has cancelled the task."""
+        cdef bint is_own_cancellation = self.has_cancelled and self.task.uncancel() == 0
+        self.is_over, self.steps = True, None
+        if self.reader is not None:
+            self.reader.cancel()
+        error_type = None if error is None else type(error)
+        if type(self.permit) is Permit:
+            (<Permit>self.permit).leave(error_type)
+        elif self.is_admitted:  # before that, another gate's `__aenter__` clears up after itself
+            self.permit.__exit__(error_type, error, None if error is None else error.__traceback__)
+        return is_own_cancellation
+
+
+@cython.binding(False)
+def pass_through(admit, keywords, app, scope, receive, send, /):
+    """Takes a request as far as it goes without being suspended.
+
+    Returns None if that has ended it, the error if the gate has refused it, or else its `Exchange`.
+    """
+    cdef Exchange exchange = Exchange.__new__(Exchange)
+    cdef int state
+    exchange.send_to_client = send
+    try:
+        exchange.permit = permit_from(admit, keywords)
+        if rarely(type(exchange.permit) is not Permit):
+            return exchange
+        state = (<Permit>exchange.permit).submit()
+        if rarely(state != RUNNING):
+            if state == QUEUED:
+                return exchange
+            (<Permit>exchange.permit).admitted()
+        exchange.is_admitted = True
+        exchange.begin(app, scope, receive)
+    except BaseException as error:
+        if exchange.is_admitted:
+            exchange.end(error)
+        elif isinstance(error, (Rejected, GateError)):
+            return error
+        raise
+    if rarely(exchange.is_suspended):
+        return exchange
+    (<Permit>exchange.permit).end(HOST_FINISHED, None, None)
 
 
 cdef object send_on(Exchange exchange, PyObject** arguments, Py_ssize_t positional, PyObject* names):
     # The application's `send`. The message comes first in `arguments`, whether it is given by position or by name.
-    cdef bint has_message = positional != 0 or names != NULL and PyTuple_GET_SIZE(<object>names) != 0
     exchange.has_responded = True
-    if rarely(exchange.on_chunk is not None) and has_message and (<object>arguments[0]).get("more_body"):
-        exchange.on_chunk()
+    if rarely(exchange.cancels_at_chunk):
+        if (positional or names != NULL and len(<tuple>names)) and (<object>arguments[0]).get("more_body"):
+            exchange.cancel()
     return PyObject_Vectorcall(exchange.send_to_client, arguments, positional, names)
 
 

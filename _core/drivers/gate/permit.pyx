@@ -2,7 +2,7 @@
 
 cimport cython
 
-from base cimport NEVER, NONE, i64, rarely
+from base cimport NEVER, NONE, i64, rarely, usually
 from codes cimport (
     CANCELLED, FAILED, HOST_CANCELLED, HOST_FAILED, HOST_FINISHED, LOST, POOL_IS_CLOSED, QUEUED, RUNNING, STOPPING,
     Reason,
@@ -59,7 +59,7 @@ cdef class Permit:
     cdef int cancel_for_certain(self) except -1:
         # For callers that cannot try again. If there is no memory to cancel it now, the gate's next call does so.
         try:
-            self.end(HOST_CANCELLED, False)
+            self.end(HOST_CANCELLED, None, None)
         except MemoryError:
             with cython.critical_section(self.gate._scheduler):
                 if self.stage != RELEASED:
@@ -72,6 +72,9 @@ cdef class Permit:
             raise InputTypeError("permits are made by a gate")
         return self.gate._scheduler
 
+    cdef inline dict checked_used(self, used):
+        return self.scheduler().checked_used(used) if rarely(used is not None) else None
+
     cdef inline int submit(self) except -1:
         # Submits the request, unless that is done, and returns its state.
         cdef Scheduler scheduler = self.scheduler()
@@ -80,7 +83,7 @@ cdef class Permit:
         cdef Stage stage
         cdef int state
         with cython.critical_section(scheduler):
-            if self.stage == DRAFTED and not self.gate.closed:
+            if usually(self.stage == DRAFTED and not self.gate.closed):
                 if rarely(self.gate._on_end is not None):
                     self.gate.add_news_of(self.request)
                 scheduler.submit_ticket(self.request, now_us)
@@ -141,46 +144,39 @@ cdef class Permit:
             raise
         return 0
 
-    cdef inline Permit end(self, Reason how, bint may_rerun, used=None):
-        # Returns the permit of its rerun, or None. That is made first, so that nothing can fail once the engine acts.
+    cdef inline int end(self, Reason how, dict used, Permit rerun) except -1:
+        # `used` is None, or comes from `checked_used`. `rerun` is None if the work must not be rerun. Otherwise it is
+        # an empty permit for the rerun, which the caller makes so that nothing can fail once the engine has acted.
         cdef Scheduler scheduler = self.scheduler()
-        cdef dict amounts = scheduler.checked_used(used)
         cdef Ticket ticket = self.request
-        cdef Permit rerun = permit_for(self.gate, None) if may_rerun else None
         cdef i64 now_us = self.gate.now()
-        cdef bint has_news
+        cdef bint has_news, may_rerun
         with cython.critical_section(scheduler):
             # A repeated call goes on only if the first left news untold, for lack of memory.
-            if self.stage == DRAFTED or self.stage == RELEASED and not self.gate.has_news():
-                return None
-            may_rerun &= self.stage != RELEASED
+            if rarely(self.stage == DRAFTED or self.stage == RELEASED and not self.gate.has_news()):
+                return 0
+            may_rerun = rarely(rerun is not None) and self.stage != RELEASED
             if rarely(how >= HOST_FAILED) and (self.gate.closed or not may_rerun):
                 forgo_rerun(scheduler, ticket)
-            if rarely(ticket.links is not None):
+            if rarely(ticket.links is not None) and (self.gate._on_end is not None or is_waited_on(ticket.links)):
                 self.gate.add_news_of(ticket)
-            scheduler.end_at(ticket, now_us, how, amounts)
+            scheduler.end_at(ticket, now_us, how, used)
             self.stage = RELEASED
             if rarely(ticket.links is not None):
                 ticket.links.is_released = True
+                if not is_waited_on(ticket.links):  # the callbacks die on return, when their finalisers can do no harm
+                    _callbacks, ticket.links.on_stop = ticket.links.on_stop, None
                 if may_rerun and rerun.request is None and ticket.links.rerun is not None:
                     rerun.request, rerun.stage = ticket.links.rerun, UNCLAIMED
             has_news = self.gate.has_news()
-        if rarely(may_rerun) and rerun.request is not None:
-            try:
-                self.gate.notify()
-            except MemoryError:
-                pass  # the host must get its rerun, and waiting for that will notify
-            return rerun
-        if has_news:
-            self.gate.notify()
-        return None
+        return self.gate.notify() if rarely(has_news) else 0
 
     cdef inline int leave(self, error_type) except -1:
         # Ends it as a `with` block does.
         if error_type is None:
-            self.end(HOST_FINISHED, False)
+            self.end(HOST_FINISHED, None, None)
         else:
-            self.end(HOST_FAILED if issubclass(error_type, Exception) else HOST_CANCELLED, False)
+            self.end(HOST_FAILED if issubclass(error_type, Exception) else HOST_CANCELLED, None, None)
         return 0
 
     def __enter__(self):
@@ -237,15 +233,23 @@ cdef class Permit:
 
     def release(self, used=None):
         """Ends it, because its work is done. A waiter is cancelled. Doing so again changes nothing."""
-        self.end(HOST_FINISHED, False, used)
+        self.end(HOST_FINISHED, self.checked_used(used), None)
 
     def cancel(self, used=None):
         """Ends it, because its work is no longer wanted."""
-        self.end(HOST_CANCELLED, False, used)
+        self.end(HOST_CANCELLED, self.checked_used(used), None)
 
     def fail(self, reason=None, used=None):
         """Ends it, because its work has failed or was stopped. Returns the permit of its rerun, or None."""
-        return self.end(<Reason>failure(reason), True, used)
+        cdef Reason how = <Reason>failure(reason)
+        cdef dict amounts = self.checked_used(used)
+        cdef Permit rerun = permit_for(self.gate, None)
+        try:
+            self.end(how, amounts, rerun)
+        except MemoryError:  # the host must get its rerun, and waiting for that will tell the news
+            if rerun.request is None:
+                raise
+        return None if rerun.request is None else rerun
 
     def renew(self):
         """Extends its lease. False if it has ended."""
@@ -371,6 +375,15 @@ cdef int check_callable(str name, callback) except -1:
 cdef inline void forgo_rerun(Scheduler scheduler, Ticket ticket) noexcept:
     if ticket.index != NONE:
         calls.forgo_rerun(request_at(&scheduler.engine, ticket.index))
+
+
+cdef bint is_waited_on(Links links) except -1:
+    # Whether a release has anybody to wake. It has nothing to tell the callbacks of `on_stop`.
+    if links.on_stop is not None:
+        for wake in links.on_stop:
+            if type(wake) is not StopCallback:
+                return True
+    return links.wake is not None
 
 
 cdef int forget_watcher(Links links, wake) except -1:

@@ -5,13 +5,13 @@ import json
 import logging
 import math
 import sys
-import types
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from inspect import isawaitable
+from types import MethodType
 from typing import Any, Protocol
 
-from forebay._kernel import Exchange, Permit, encode
+from forebay._kernel import Exchange, encode, pass_through
 from forebay.enums import Reason
 from forebay.errors import GateError, InputTypeError, Rejected
 
@@ -59,32 +59,29 @@ class Admission:
         self._retry_after = encode("units", retry_after, "retry_after")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        keywords: Any = self._keywords(scope) if scope["type"] == "http" else None
+        keywords_for = self._keywords
+        keywords: Any = keywords_for(scope) if scope["type"] == "http" else None
         if type(keywords) is not dict:
             keywords = await keywords if isawaitable(keywords) else keywords
             if keywords is None:
                 return await self._app(scope, receive, send)
 
-        try:
-            exchange = Exchange(self._admit, keywords, send)
-        except (Rejected, GateError) as error:
-            return await self._answer(send, error)
+        exchange = pass_through(self._admit, keywords, self._app, scope, receive, send)
+        if exchange is None:
+            return None
+        if not isinstance(exchange, Exchange):
+            return await self._answer(send, exchange)
 
-        # Nothing can interrupt a request until its task is first suspended, so only then is it worth watching.
-        watch = None
+        # Nothing can interrupt a request until its task is first suspended, so only now is it worth watching.
         try:
-            if exchange.pass_through(self._app, scope, receive):
-                return None
-            watch = _Watch(exchange)
+            exchange.task = asyncio.current_task()
             if not exchange.is_admitted:
-                exchange.begin(self._app, scope, await watch.wait(receive, self._max_buffer))
-            if exchange.steps is not None:
-                exchange.permit.on_stop(watch.on_stop)
-                await _continued(exchange.steps, exchange.awaited)
+                exchange.begin(self._app, scope, await _wait(exchange, receive, self._max_buffer))
+            if exchange.is_suspended:
+                exchange.permit.on_stop(MethodType(_on_stop, exchange))
+                await exchange
         except BaseException as error:
-            is_own_cancellation = watch is not None and watch.close(error)
-            if exchange.is_admitted or isinstance(exchange.permit, Permit):  # no other has been submitted
-                exchange.permit.__exit__(type(error), error, error.__traceback__)
+            is_own_cancellation = exchange.end(error) and isinstance(error, asyncio.CancelledError)
             if not exchange.is_admitted and isinstance(error, Rejected | GateError):
                 return await self._answer(send, error)
             if not is_own_cancellation:
@@ -92,8 +89,7 @@ class Admission:
             if exchange.is_admitted and not exchange.has_responded:
                 await _refuse(send, 503, exchange.permit.reason, self._retry_after)
         else:
-            watch.close()
-            exchange.permit.release()
+            exchange.end(None)
 
     async def _answer(self, send: Send, error: Rejected | GateError) -> None:
         if isinstance(error, GateError):
@@ -104,83 +100,44 @@ class Admission:
         await _refuse(send, status, error.reason, None if error.reason is Reason.TOO_LARGE else seconds)
 
 
-class _Watch:
-    """Cancels a request's task if the client hangs up in the queue, or the work must stop."""
+async def _wait(exchange: Exchange, receive: Receive, max_buffer: int) -> Receive:
+    """Waits for the admission, and returns the application's `receive`."""
+    buffer: deque[Message] = deque()
+    reader = exchange.reader = exchange.task.get_loop().create_task(_read_ahead(exchange, receive, buffer, max_buffer))
+    exchange.permit = await exchange.permit.__aenter__()
+    exchange.is_admitted = True
 
-    _reader: asyncio.Task[None] | None = None  # if the request has had to wait
-    _has_cancelled = False
-    _is_over = False  # so the task must not be cancelled any more
+    async def receive_buffered() -> Message:
+        if not buffer:  # a read that is under way is awaited, as cancelling it might lose a message
+            await asyncio.shield(reader)
+        return buffer.popleft() if buffer else await receive()
 
-    def __init__(self, exchange: Exchange) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        self._exchange, self._task = exchange, task
-
-    async def wait(self, receive: Receive, max_buffer: int) -> Receive:
-        """Waits for the admission, and returns the application's `receive`."""
-        buffer: deque[Message] = deque()
-        reader = self._reader = self._task.get_loop().create_task(self._read_ahead(receive, buffer, max_buffer))
-        self._exchange.permit = await self._exchange.permit.__aenter__()
-        self._exchange.is_admitted = True
-
-        async def receive_buffered() -> Message:
-            if not buffer:  # a read that is under way is awaited, as cancelling it might lose a message
-                await asyncio.shield(reader)
-            return buffer.popleft() if buffer else await receive()
-
-        return receive_buffered
-
-    async def _read_ahead(self, receive: Receive, buffer: deque[Message], room: int) -> None:
-        """ASGI reports a hang-up only after the body, so the body has to be read in order to see one."""
-        is_complete = False
-        while not self._exchange.is_admitted:
-            buffer.append(message := await receive())
-            if message["type"] == "http.disconnect":
-                return None if self._exchange.is_admitted else self._cancel()
-            room -= len(message.get("body", b"")) + MESSAGE_BYTES
-            if is_complete or (room < 0 and message.get("more_body")):
-                return None
-            is_complete = not message.get("more_body")  # then only the hang-up is left to come
-
-    def on_stop(self) -> None:
-        """The gate calls this on any thread."""
-        asyncio.run_coroutine_threadsafe(self._stop(), self._task.get_loop())
-
-    async def _stop(self) -> None:
-        while not self._is_over and _waits_for_thread(self._task):
-            self._exchange.on_chunk = self._cancel  # a stream that a thread produces may stop between two chunks
-            await asyncio.sleep(THREAD_POLL_SECONDS)
-        self._cancel()
-
-    def _cancel(self) -> None:
-        if not self._is_over and not self._has_cancelled:
-            self._has_cancelled = True
-            self._task.cancel()
-
-    def close(self, error: BaseException | None = None) -> bool:
-        """Returns whether `error` is a cancellation by this object, and by nobody else."""
-        self._is_over, self._exchange.on_chunk = True, None
-        if self._reader is not None:
-            self._reader.cancel()
-        return self._has_cancelled and self._task.uncancel() == 0 and isinstance(error, asyncio.CancelledError)
+    return receive_buffered
 
 
-@types.coroutine
-def _continued(steps: Generator[Any, None, None], awaited: Any) -> Generator[Any, None, None]:
-    """Awaits the rest of a coroutine that was started by hand, and has yielded `awaited` for its task to wait on."""
-    while True:
-        try:
-            yield awaited
-            break
-        except BaseException as error:
-            thrown = error
-        try:
-            awaited = steps.throw(thrown)
-        except StopIteration:
-            return
-        finally:
-            del thrown  # its traceback holds this frame, and that cycle would keep the request in memory
-    yield from steps
+async def _read_ahead(exchange: Exchange, receive: Receive, buffer: deque[Message], room: int) -> None:
+    """Cancels a waiter whose client hangs up. ASGI reports that only after the body, so the body has to be read."""
+    is_complete = False
+    while not exchange.is_admitted:
+        buffer.append(message := await receive())
+        if message["type"] == "http.disconnect":
+            return None if exchange.is_admitted else exchange.cancel()
+        room -= len(message.get("body", b"")) + MESSAGE_BYTES
+        if is_complete or (room < 0 and message.get("more_body")):
+            return None
+        is_complete = not message.get("more_body")  # then only the hang-up is left to come
+
+
+def _on_stop(exchange: Exchange) -> None:
+    """The gate calls this on any thread."""
+    asyncio.run_coroutine_threadsafe(_stop(exchange), exchange.task.get_loop())
+
+
+async def _stop(exchange: Exchange) -> None:
+    while not exchange.is_over and _waits_for_thread(exchange.task):
+        exchange.cancels_at_chunk = True  # a stream that a thread produces may stop between two chunks
+        await asyncio.sleep(THREAD_POLL_SECONDS)
+    exchange.cancel()
 
 
 def _waits_for_thread(task: asyncio.Task[Any]) -> bool:
