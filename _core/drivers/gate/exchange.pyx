@@ -7,6 +7,7 @@ from cpython.ref cimport Py_XDECREF
 from base cimport rarely, usually
 from codes cimport HOST_FINISHED, QUEUED, RUNNING
 
+import sys
 from inspect import isawaitable
 
 from forebay.errors import GateError, Rejected
@@ -51,7 +52,6 @@ async def _as_coroutine(awaitable):
 
 @cython.final
 @cython.binding(False)  # so its methods are plain C functions, which Python calls fastest
-@cython.freelist(8)
 cdef class Exchange:
     """One HTTP request. Once its application `is_suspended`, awaiting the exchange runs the rest."""
 
@@ -70,6 +70,17 @@ cdef class Exchange:
     cdef public bint cancels_at_chunk  # before the next chunk of the response, unless that is the last
     cdef bint has_cancelled
     cdef readonly bint is_over
+
+    cdef inline bint submit(self, admit, keywords) except -1:
+        # Returns `is_admitted`, or raises a refusal. Only a local gate's permit is submitted here.
+        cdef int state
+        self.permit = permit_from(admit, keywords)
+        if usually(type(self.permit) is Permit):
+            state = (<Permit>self.permit).submit()
+            if rarely(state != RUNNING) and state != QUEUED:
+                (<Permit>self.permit).admitted()
+            self.is_admitted = state != QUEUED
+        return usually(self.is_admitted)
 
     cpdef int begin(self, app, scope, receive) except -1:
         """Runs the application to its end, or until it is first suspended."""
@@ -133,26 +144,19 @@ def pass_through(admit, keywords, app, scope, receive, send, /):
     Returns None if that has ended it, the error if the gate has refused it, or else its `Exchange`.
     """
     cdef Exchange exchange = Exchange.__new__(Exchange)
-    cdef int state
+    cdef bint has_failed = True
     exchange.send_to_client = send
     try:
-        exchange.permit = permit_from(admit, keywords)
-        if rarely(type(exchange.permit) is not Permit):
-            return exchange
-        state = (<Permit>exchange.permit).submit()
-        if rarely(state != RUNNING):
-            if state == QUEUED:
-                return exchange
-            (<Permit>exchange.permit).admitted()
-        exchange.is_admitted = True
-        exchange.begin(app, scope, receive)
-    except BaseException as error:
-        if exchange.is_admitted:
-            exchange.end(error)
-        elif isinstance(error, (Rejected, GateError)):
-            return error
-        raise
-    if rarely(exchange.is_suspended):
+        if exchange.submit(admit, keywords):
+            exchange.begin(app, scope, receive)
+        has_failed = False
+    finally:  # unlike `except`, this costs nothing if there is no error
+        if rarely(has_failed):
+            if exchange.is_admitted:
+                exchange.end(sys.exception())
+            elif isinstance(sys.exception(), (Rejected, GateError)):
+                return sys.exception()
+    if rarely(exchange.is_suspended or not exchange.is_admitted):
         return exchange
     (<Permit>exchange.permit).end(HOST_FINISHED, None, None)
 

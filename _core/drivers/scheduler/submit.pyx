@@ -30,7 +30,7 @@ cdef struct Given:  # borrowed from the caller
 
 
 cdef inline void note_at(Given* given, int place, PyObject* value) noexcept:
-    if <object>value is not None and not (given.places >> place) & 1U:
+    if usually(<object>value is not None and not (given.places >> place) & 1U):
         given.places |= (<u64>1) << place
         given.values[place] = value
         given.count += 1
@@ -57,7 +57,7 @@ cdef inline Ticket drafted(Driver scheduler, const Given* given):
     cdef Ticket ticket = Ticket.__new__(Ticket)
     cdef u64 places = given.places
     cdef int position, place
-    if given.count > 2:
+    if rarely(given.count > 2):
         ticket.rest = [None] * (given.count - 1)
     for position in range(given.count):
         place, places = lowest_bit(places), places & (places - 1)
@@ -108,7 +108,7 @@ cdef inline Ticket drafted_from(Driver scheduler, Given* given, dict keywords):
             while PyDict_Next(keywords, &position, &next_name, &next_value):
                 name, value = <object>next_name, <object>next_value
                 note(given, name, next_value)
-                if given.count > before + count:
+                if usually(given.count > before + count):
                     Py_XINCREF(next_value)
                     held[count], count = <PyObject*>value, count + 1
         return drafted(scheduler, given)

@@ -149,7 +149,10 @@ cdef class Ticket:
         while given:
             place, value = lowest_bit(given), self.value_at(position)
             given, position, kind = given & (given - 1), position + 1, KEYWORD_KINDS[place]
-            if kind >= ON_SPENT:
+            if usually(kind < COUNTS_BY_NAME):
+                if (compiled.matched >> place) & 1U:
+                    count += add_terms(&terms[count], compiled, place, value)
+            elif kind >= ON_SPENT:
                 put(asked, KEYWORD_FIELDS[place], encoded(kind, value))
             elif kind > ANYTHING:
                 code = compiled.code_of(place, value, strict)
@@ -157,8 +160,6 @@ cdef class Ticket:
                     put(asked, KEYWORD_FIELDS[place], code)
             elif kind == COUNTS_BY_NAME:
                 compiled.put_amounts(asked, <dict>value)
-            elif kind != ANYTHING and (compiled.matched >> place) & 1U:
-                count += add_terms(&terms[count], compiled, place, value)
         return count
 
     cdef inline str key_value(self, CompiledPolicy compiled, i32 source):

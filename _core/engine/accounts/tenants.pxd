@@ -4,7 +4,7 @@
 # forgetting it changes no decision. But most come back soon, and making one costs more than a request does. So idle
 # tenants are kept while there are few. When there are many, each new one has a few others looked at, in rotation.
 
-from base cimport NEVER, NONE, i32, i64, prefetch, rarely
+from base cimport NEVER, NONE, i32, i64, prefetch, rarely, usually
 from containers.ring cimport ring_append, ring_remove
 from containers.stock cimport stock_give, stock_take_zeros
 from containers.timeline cimport Room
@@ -126,11 +126,11 @@ cdef inline void forget_some(Engine* e) noexcept nogil:
 cdef inline Tenant* tenant_under(Engine* e, Account* parent, const TenantSpec* spec, i64 key) noexcept nogil:
     # Finds it, or makes it.
     cdef Tenant* tenant = chain_for(&e.tenants, parent, key)[0]
-    if tenant != NULL:  # with many tenants its record is seldom in the cache, and so is best fetched all at once
+    if usually(tenant != NULL):  # with many tenants its record is seldom in the cache, so fetch it all at once
         prefetch(&tenant.account.queues)
         prefetch(&tenant.account.buckets)
         prefetch(&tenant.account.fair.last_run_us)
-    while tenant != NULL and rarely(tenant.key != key or tenant.account.parent != parent):
+    while usually(tenant != NULL) and rarely(tenant.key != key or tenant.account.parent != parent):
         tenant = tenant.next_in_table
     return new_tenant(e, parent, spec, key) if rarely(tenant == NULL) else tenant
 

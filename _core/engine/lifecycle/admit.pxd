@@ -136,7 +136,7 @@ cdef inline void admit_pending(Engine* e) noexcept nogil:
 
 cdef inline bint needs_attention(const Pool* pool) noexcept nogil:
     # False if `attend_to` is sure to do nothing. A replica's waiters and budget are those of its pool.
-    return pool.account.use.queued != 0 or pool.spec.path == ANY_PATH or pool.is_watched and (
+    return rarely(pool.account.use.queued != 0 or pool.spec.path == ANY_PATH) or rarely(pool.is_watched) and (
         pool.spec.primary != NONE or not is_timer_right(pool)
     )
 
@@ -166,5 +166,5 @@ cdef inline void attend_to(Engine* e, Pool* pool) noexcept nogil:
 
 cdef inline void admit(Engine* e, Pool* pool) noexcept nogil:
     # Starts every waiter that can start. It must follow each change to a pool's requests or limits.
-    if rarely(needs_attention(pool)):
+    if needs_attention(pool):
         attend_to(e, pool)
