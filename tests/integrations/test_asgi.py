@@ -193,6 +193,20 @@ def test_a_waiter_leaves_the_queue_if_there_is_no_asyncio_loop():
 
 
 @in_a_loop
+async def test_a_suspended_request_with_no_task_to_cancel_fails_and_frees_its_grant(gate):
+    def start():
+        try:
+            steps.send(None)
+        except AssertionError as error:
+            errors.append(error)
+
+    errors, steps = [], Admission(lambda *_: asyncio.sleep(0), gate)({"type": "http"}, None, None)
+    asyncio.get_running_loop().call_soon(start)
+    await asyncio.sleep(0)
+    assert (len(errors), use(gate)) == (1, (0, 0))
+
+
+@in_a_loop
 async def test_a_tenant_s_own_limit_gives_429_and_the_rest_503(gate):
     app = Admission(echo := Echo(), gate, keywords, retry_after=7)
     admitted = [Visit(app, user=user) for user in ("ann", "bob", "ann")]

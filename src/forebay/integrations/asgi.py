@@ -59,7 +59,7 @@ class Admission:
         self._retry_after = encode("units", retry_after, "retry_after")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        keywords_for = self._keywords
+        keywords_for = self._keywords  # called as a method, it would be looked up the slow way
         keywords: Any = keywords_for(scope) if scope["type"] == "http" else None
         if type(keywords) is not dict:
             keywords = await keywords if isawaitable(keywords) else keywords
@@ -75,10 +75,11 @@ class Admission:
         # Nothing can interrupt a request until its task is first suspended, so only now is it worth watching.
         try:
             exchange.task = asyncio.current_task()
+            assert exchange.task is not None
             if not exchange.is_admitted:
                 exchange.begin(self._app, scope, await _wait(exchange, receive, self._max_buffer))
             if exchange.is_suspended:
-                exchange.permit.on_stop(MethodType(_on_stop, exchange))
+                exchange.permit.on_stop(MethodType(_on_stop, exchange))  # lighter than a `partial`
                 await exchange
         except BaseException as error:
             is_own_cancellation = exchange.end(error) and isinstance(error, asyncio.CancelledError)
